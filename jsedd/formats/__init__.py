@@ -1,0 +1,1 @@
+"""Stored models: workdirs, exports and the SEDD authors' checkpoints."""

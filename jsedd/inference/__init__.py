@@ -1,0 +1,1 @@
+"""A trained model, ready to sample and to bound the likelihood of text."""
