@@ -1,0 +1,103 @@
+"""What `--data` names: a file, a folder or a glob."""
+
+import glob
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from etils import epath
+
+from jsedd import console, storage
+from jsedd.data import readers
+from jsedd.data.embedded import embedded_text
+from jsedd.data.textfile import TextFile, reading
+from jsedd.errors import InputError
+
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Text or token ids, and how to read them."""
+
+    spec: str  # A file, a folder or a glob; "" is the embedded corpus.
+    field: str = ""  # The JSONL field or CSV column; "" takes "text", or the only one that holds strings.
+    encoding: str = ""  # For files without a byte-order mark; "" is UTF-8.
+
+    def __str__(self) -> str:
+        return self.spec or "the embedded corpus"
+
+    def files(self) -> list[epath.Path]:
+        """The files, in the order they are read. The embedded corpus has none."""
+        if not self.spec:
+            return []
+        if self.spec.startswith("tfds:"):
+            raise InputError(f"{self}: TensorFlow Datasets are not supported; export the text as JSONL")
+        path = storage.as_path(self.spec)
+        with reading(path):
+            if not path.exists() and not _WILDCARD.search(self.spec):
+                raise InputError(f"{self} does not exist: give the path of a file or folder, or a glob")
+            roots = [path] if path.exists() else _matches(self.spec)
+        files = sorted({file for root in roots for file in _walk(root)}, key=lambda file: file.parts)
+        if not files:
+            raise InputError(f"{self} has no files (hidden ones are skipped): check the folder or the pattern")
+        return files
+
+    def holds_ids(self) -> bool:
+        """Whether these are .npy files of token ids, and not text."""
+        kinds = {file.suffix.lower() == ".npy": file.name for file in self.files()}
+        if len(kinds) > 1:
+            raise InputError(
+                f"{self} mixes token ids ({kinds[True]}) with text ({kinds[False]}): choose one kind with a glob"
+            )
+        return True in kinds
+
+    def digest(self) -> str:
+        """The SHA-256 of the file, or of several files' digests in order. Their paths play no part."""
+        digests = [_sha256(file) for file in self.files()] or [hashlib.sha256(embedded_text().encode()).digest()]
+        return digests[0].hex() if len(digests) == 1 else hashlib.sha256(b"".join(digests)).hexdigest()
+
+    def pieces(self, activity: str = "reading") -> Iterator[readers.Piece]:
+        """All the text, as a stream, under a progress bar named `activity`."""
+        if not self.spec:
+            yield from readers.cut([embedded_text()], str(self))
+            return
+        files, empty = self.files(), True
+        with console.progress(activity, sum(file.stat().length for file in files), unit="B") as bar:
+            for file in files:
+                for piece in readers.read(TextFile(file, self.encoding, bar.update), self.field):
+                    empty = False
+                    yield piece
+        if empty:
+            raise InputError(f"{self} is empty, or has only blanks and headers: give a file with text in it")
+
+
+def _matches(pattern: str) -> list[epath.Path]:
+    if not storage.is_url(pattern):
+        return [storage.as_path(match) for match in glob.glob(os.path.expanduser(pattern), recursive=True)]
+    if "**" in pattern:
+        raise InputError(f"{pattern}: a bucket cannot be searched with **; name the folder, or use one * a level")
+    root = _WILDCARD.split(pattern)[0].rpartition("/")[0]
+    return [path for path in storage.as_path(root).glob(pattern[len(root) + 1 :]) if not path.name.startswith(".")]
+
+
+def _walk(path: epath.Path, above: frozenset[str] = frozenset()) -> Iterator[epath.Path]:
+    with reading(path):
+        if not path.is_dir():
+            if not storage.is_url(path) and not os.path.isfile(path):
+                raise InputError(f"{path} is a pipe, a device or a broken link: save the text in a plain file")
+            yield path
+        elif (real := os.path.realpath(path)) not in above:  # A link may lead back to a folder above it.
+            for child in path.iterdir():
+                if not child.name.startswith("."):
+                    yield from _walk(child, above | {real})
+
+
+def _sha256(path: epath.Path) -> bytes:
+    digest = hashlib.sha256()
+    with reading(path), path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.digest()
