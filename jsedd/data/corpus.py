@@ -155,5 +155,6 @@ def _check_trainable(source: Source, ids: np.ndarray, end: int, length: int) -> 
         )
     if end == 0:
         raise InputError(
-            f"{source} is too short: no row to train on{held_out}; give more rows, a lower data.valid_fraction or --valid"
+            f"{source} is too short: no row to train on{held_out};"
+            " give more rows, a lower data.valid_fraction or --valid"
         )

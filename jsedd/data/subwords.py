@@ -3,7 +3,6 @@
 import abc
 import collections
 import io
-import os
 import re
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self
@@ -69,7 +68,7 @@ class SubwordTokenizer(Tokenizer):
         decoded = self._decode(ids.tolist())
         if decoded != text and not self._warned:
             self._warned = True
-            at = len(os.path.commonprefix([text, decoded]))
+            at = next(i for i in range(len(text) + 1) if text[i : i + 1] != decoded[i : i + 1])
             near = slice(max(0, at - 10), at + 20)
             console.say(
                 f"warning: the tokenizer loses text ({text[near]!r} comes back as {decoded[near]!r}),"

@@ -106,7 +106,7 @@ _CLASSES: list[type[Tokenizer]] = [CharTokenizer, ByteTokenizer, IdTokenizer, Se
 _KINDS = {cls.kind: cls for cls in _CLASSES}
 
 
-def load_tokenizer(folder: storage.PathLike) -> Tokenizer:
+def load_tokenizer(folder: epath.Path) -> Tokenizer:
     """Read what `Tokenizer.save` wrote."""
     folder = storage.as_path(folder)
     record = storage.read_record(folder / RECORD, VERSION)
