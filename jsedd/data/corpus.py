@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from jsedd import storage
+from jsedd import console, storage
 from jsedd.data.arrays import read_ids, slabs
 from jsedd.data.encoding import encode_source, narrowest_dtype
 from jsedd.data.sources import Source
@@ -68,6 +68,8 @@ def build_corpus(
     if not 0 <= vocab_size <= LARGEST_VOCABULARY:
         raise InputError(f"data.vocab_size is {vocab_size}: use 0 for the default, or up to {LARGEST_VOCABULARY:,}")
     record: dict[str, Any] = {"digest": train.digest(), "valid_digest": valid.digest() if valid else ""}
+    if valid and (both := set(train.files()) & set(valid.files())):
+        console.say(f"warning: {min(both)} is both training and validation data, so the validation bound is too good")
     if isinstance(tokenizer, str):
         tokenizer = _make_tokenizer(tokenizer, [train, valid] if valid else [train], vocab_size)
 

@@ -50,6 +50,7 @@ def read_text(file: TextFile, field: str) -> Iterator[Piece]:
 
 def read_jsonl(file: TextFile, field: str) -> Iterator[Piece]:
     """A document a row. The first row settles the field."""
+    guessing = not field
     for number, line in enumerate(file.lines(), 1):
         if not (line := line.removeprefix("\ufeff").strip()):  # Files joined by `cat` keep their marks.
             continue
@@ -57,7 +58,11 @@ def read_jsonl(file: TextFile, field: str) -> Iterator[Piece]:
         row = _json_object(line, place)
         if field not in row or not field:
             strings = [name for name, value in row.items() if isinstance(value, str)]
-            field = _choose_field(field, list(row), strings, place)
+            field = _choose_field(field, list(row), strings, place, "fix the row, or choose with --field NAME")
+        if guessing and field != "text" and "text" in row:
+            raise InputError(
+                f"{place}: has a field 'text', and the rows above only {field!r}; choose with --field NAME"
+            )
         text = row[field]
         if not isinstance(text, str):
             found = "null" if text is None else f"of type {type(text).__name__}"
@@ -95,7 +100,7 @@ def read_table(file: TextFile, field: str) -> Iterator[Piece]:
     strings = [name for i, name in enumerate(header) if any(_is_words(row[i]) for _, row in head[1:])]
     if any(name and not _COLUMN_NAME.fullmatch(name) for name in header):
         strings = []  # This may be a first row of data, which a guess would drop.
-    name = _choose_field(field, header, strings, place)
+    name = _choose_field(field, header, strings, place, "start the file with its header, and choose with --field NAME")
     if header.count(name) > 1:
         raise InputError(f"{place}: several columns are named {name!r}; rename all but one")
     column = header.index(name)
@@ -118,9 +123,12 @@ def _table_rows(file: TextFile) -> Iterator[tuple[str, list[str]]]:
     declared = re.fullmatch(r"sep=(.)\n", top)  # Excel's way to name the separator.
     separators = "\t,;|" if extension(file.path.name) == ".tsv" else ",;\t|"
     separator = declared[1] if declared else max(separators, key=re.sub(r'"[^"]*"', "", top).count)
-    quoted = separator != "\t" or _has_csv_quotes(file)
     reader = csv.reader(
-        file.lines(), delimiter=separator, strict=True, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        file.lines(),
+        delimiter=separator,
+        strict=True,
+        quoting=csv.QUOTE_MINIMAL if separator != "\t" or _has_csv_quotes(file) else csv.QUOTE_NONE,
+        skipinitialspace=f"{separator} " in top,  # Under a header typed as "id, text", that space is not text.
     )
     line, width = 1, 0
     try:
@@ -152,17 +160,17 @@ def _has_csv_quotes(file: TextFile) -> bool:
     return True
 
 
-def _choose_field(wanted: str, names: Sequence[str], strings: Sequence[str], place: str) -> str:
+def _choose_field(wanted: str, names: Sequence[str], strings: Sequence[str], place: str, cure: str) -> str:
     """The field asked for, or else "text", in any case; or else the only one that holds strings."""
     if wanted and wanted in names:
         return wanted
     matches = [name for name in names if name.strip().casefold() == (wanted or "text").casefold()]
     candidates = matches if matches or wanted else strings
-    if len(candidates) == 1:
+    if len(set(candidates)) == 1:
         return candidates[0]
     listed = ", ".join(repr(name[:40]) for name in (candidates or names)[:20]) or "no fields"
     cause = f"no field {wanted!r}" if wanted and not matches else "cannot tell which field holds the text"
-    raise InputError(f"{place}: {cause} among {listed}; give the text's field a name and choose it with --field NAME")
+    raise InputError(f"{place}: {cause} among {listed}; {cure}")
 
 
 def read_fasta(file: TextFile, field: str) -> Iterator[Piece]:

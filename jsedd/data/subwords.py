@@ -3,6 +3,7 @@
 import abc
 import collections
 import io
+import json
 import re
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self
@@ -111,14 +112,17 @@ class JsonTokenizer(SubwordTokenizer):
 
     def __init__(self, model: bytes) -> None:
         self.model = model
-        self._compiled = tokenizers.Tokenizer.from_str(model.decode("utf-8-sig")).compile()
+        definition = model.decode("utf-8-sig")
+        self._compiled = self._encoder = tokenizers.Tokenizer.from_str(definition).compile()
+        if isinstance((parsed := json.loads(definition))["model"]["vocab"], list):
+            self._encoder = _unigram_encoder(parsed)
         self.vocab_size = max(self._compiled.get_vocab().values()) + 1
         special = {token.content: id_ for id_, token in self._compiled.added_tokens.items() if token.special}
         self.end_of_text = next((special[name] for name in self._END_NAMES if name in special), None)
 
     def _encode(self, text: str) -> Any:
         try:
-            return self._compiled.encode(
+            return self._encoder.encode(
                 text, add_special_tokens=False, encode_special_tokens=True, padding=None, truncation=None
             ).ids
         except ValueError as error:
@@ -126,6 +130,21 @@ class JsonTokenizer(SubwordTokenizer):
 
     def _decode(self, ids: list[int]) -> str:
         return self._compiled.decode(ids, skip_special_tokens=False)
+
+
+def _unigram_encoder(definition: dict[str, Any]) -> Any:
+    """A unigram model, such as T5's, also lists its special tokens as pieces, which text would match.
+
+    Renaming them keeps every id. The new names end in U+FFFF, which Unicode keeps out of text.
+    """
+    special = [token for token in definition.get("added_tokens", []) if token["special"]]
+    names = {token["content"] for token in special}
+    for token in special:
+        token["content"] += "\uffff"
+    for piece in definition["model"]["vocab"]:
+        if piece[0] in names:
+            piece[0] += "\uffff"
+    return tokenizers.Tokenizer.from_str(json.dumps(definition)).compile()
 
 
 def train_sentencepiece(texts: Iterable[str], vocab_size: int) -> SentencePieceTokenizer:
