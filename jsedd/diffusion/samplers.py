@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jsedd.diffusion.draws import FAILED, Draw, row_keys
@@ -218,7 +219,7 @@ def sample(key: PRNGKeyArray, sampler: Sampler, network: Network, prompt: Tokens
 
     A network output that is not finite raises `NonFiniteError`; under `jit`, that position is −1.
     """
-    if is_known(steps) and jnp.asarray(steps) < 1:
+    if is_known(steps) and np.asarray(steps) < 1:
         raise InputError(f"sampling takes at least one step, not {steps}")
     tokens = sampler.finish(network, sampler.start(key, jnp.asarray(prompt), jnp.asarray(free), steps)).tokens
     if is_known(tokens):
