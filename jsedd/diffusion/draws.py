@@ -93,7 +93,8 @@ class Draw:
             kept = (weights / weights.max()) ** (1 / self.temperature)
         if self.top_k or self.top_p < 1:
             best, ids = jax.lax.top_k(kept, min(self.top_k or kept.size, kept.size))
-            best = jnp.where(jnp.cumsum(best) - best <= self.top_p * best.sum(), best, 0)
+            if self.top_p < 1:
+                best = jnp.where(jnp.cumsum(best) - best < self.top_p * best.sum(), best, 0)
             kept = jnp.zeros_like(kept).at[ids].set(best)
         return jnp.where(total == 0, 0, total * kept / kept.sum())
 

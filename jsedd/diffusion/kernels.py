@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from jsedd.diffusion.numerics import entry, is_state, per_row
+from jsedd.diffusion.numerics import entry, is_state, log, per_row
 from jsedd.diffusion.process import Ids, Noise, PerToken, Process, Resampling, Rows
 from jsedd.diffusion.rate_matrix import RateMatrix
 from jsedd.diffusion.schedules import LogLinear, Schedule
@@ -92,6 +92,13 @@ class Uniform(Resampling):
 
     def flat_log_score(self, z: Ids, noise: Noise) -> Rows:
         return jnp.zeros((*z.shape, self.vocab_size))
+
+    def log_score_from_denoiser(self, log_denoiser: Rows, z: Ids, noise: Noise) -> Rows:
+        # At high noise, all that the denoiser knows is in s − 1, which s itself would round away.
+        weights = self._without_evidence(jnp.exp(log_denoiser), z, noise)
+        above_one = jnp.exp(-per_row(noise)) * (weights - entry(weights, z)[..., None])
+        near = jnp.abs(above_one) < 0.5
+        return jnp.where(near, jnp.log1p(jnp.where(near, above_one, 0)), log(self.propagate(weights, noise)))
 
     def _excess(self, log_score: Rows) -> Rows:
         # At high noise every score is 1 to float32's precision; their logarithms still differ.

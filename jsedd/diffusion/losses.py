@@ -146,6 +146,8 @@ class ChainBound(Objective):
             raise InputError("the masking chain needs diffusion.kernel=absorb and model.output=denoiser")
         if not isinstance(self.diffusion.schedule, MaskingChain):
             raise InputError("the chain's bound needs a grid: give the Diffusion a MaskingChain as its schedule")
+        if self.chain.vocab_size != self.diffusion.process.vocab_size:
+            raise InputError("the chain and the process disagree about the mask: give both the same vocab_size")
 
     @property
     def chain(self) -> MaskingChain:
@@ -170,7 +172,7 @@ class ChainBound(Objective):
 
 @dataclass(frozen=True)
 class D3PM(Objective):
-    """The KL divergences of steps `first` … `steps`, plus `cross_entropy` times −log p(x | z_t) at each of them."""
+    """The KL divergences of steps `first` … `steps`, plus `cross_entropy` times their mean −log p(x | z_t)."""
 
     steps: int = 1000
     cross_entropy: float = 0.0
@@ -179,6 +181,8 @@ class D3PM(Objective):
     def __post_init__(self) -> None:
         if not self.diffusion.denoises:
             raise InputError("D3PM's objective trains a denoiser: set model.output=denoiser")
+        if self.steps < 1:
+            raise InputError(f"D3PM's objective needs at least one step, not {self.steps}")
 
     def _noise(self, step: Array) -> Array:
         return jnp.where(step == 0, 0, self.diffusion.schedule.total_noise(step / self.steps))

@@ -1,5 +1,7 @@
 """The finite masking chain. It is written in α, not σ̄, so both of its ends are exact."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,14 +23,14 @@ class MaskingChain:
 
     The mask is state `vocab_size`. Steps are integers: scalars, one a sequence, or one a token. Where there is no
     answer (a step outside the grid, s ≥ t, a z_t that x cannot lead to), a method raises `InputError`; under `jit`
-    or `vmap`, where it cannot, that position's row is NaN.
+    or `vmap`, where it cannot, that position's row is NaN. (`corrupt` returns ids, so there t must be a valid step.)
 
     >>> chain = MaskingChain([1, 2 / 3, 1 / 3, 0], vocab_size=2)
     >>> chain.posterior(jnp.array([0, 1]), jnp.array([2, 1]), s=1, t=2).tolist()
     [[0.5, 0.0, 0.5], [0.0, 1.0, 0.0]]
     """
 
-    def __init__(self, alphas: Float[ArrayLike, " steps+1"], vocab_size: int) -> None:
+    def __init__(self, alphas: Float[ArrayLike, " steps+1"] | Sequence[float], vocab_size: int) -> None:
         if vocab_size < 1:
             raise InputError(f"a masking chain needs at least one token, not vocab_size={vocab_size}")
         self.alphas = _checked(alphas) if is_known(alphas) else jnp.asarray(alphas)
@@ -38,6 +40,8 @@ class MaskingChain:
     @classmethod
     def from_schedule(cls, schedule: Schedule, steps: int, vocab_size: int) -> "MaskingChain":
         """A schedule's α at equal steps of time, stretched to reach 1 and 0."""
+        if steps < 1:
+            raise InputError(f"a masking chain needs at least one step, not {steps}")
         with jax.enable_x64(), jax.ensure_compile_time_eval():
             alphas = np.exp(-np.asarray(schedule.total_noise(np.linspace(0, 1, steps + 1))))
         return cls((alphas - alphas[-1]) / (alphas[0] - alphas[-1]), vocab_size)
@@ -45,16 +49,16 @@ class MaskingChain:
     def marginal(self, x: Ids, t: Step) -> Rows:
         """q(z_t | x)."""
         x, t = jnp.asarray(x), _per_token(t, x)
-        self._check_ids(x, self.vocab_size - 1)
-        known = _require((t >= 0) & (t <= self.steps), f"t must be a step from 0 to {self.steps}")
+        known = self._check_ids(x, self.vocab_size - 1)
+        known &= _require((t >= 0) & (t <= self.steps), f"t must be a step from 0 to {self.steps}")
         return self._mix(self._one_hot(x), self._alpha(t), self._masked(t), known)
 
     def transition(self, z_s: Ids, s: Step, t: Step) -> Rows:
         """q(z_t | z_s). With s = t − 1 it is one forward step."""
         z_s, s, t = jnp.asarray(z_s), _per_token(s, z_s), _per_token(t, z_s)
-        self._check_ids(z_s, self.vocab_size)
+        known = self._ordered(s, t) & self._check_ids(z_s, self.vocab_size)
         alpha_s = self._alpha(s)
-        return self._mix(self._one_hot(z_s), self._alpha(t) / alpha_s, self._drop(s, t) / alpha_s, self._ordered(s, t))
+        return self._mix(self._one_hot(z_s), self._alpha(t) / alpha_s, self._drop(s, t) / alpha_s, known)
 
     def corrupt(self, key: PRNGKeyArray, x: Ids, t: Step) -> Ids:
         """Draw z_t given x."""
@@ -106,7 +110,7 @@ class MaskingChain:
 
     def total_noise(self, t: Time) -> Float[Array, "*batch"]:
         times = jnp.linspace(0, 1, self.steps + 1)
-        alpha, masked = (jnp.interp(t, times, jnp.asarray(grid)) for grid in (self.alphas, 1 - self.alphas))
+        alpha, masked = (jnp.interp(t, times, jnp.asarray(grid, float)) for grid in (self.alphas, 1 - self.alphas))
         return jnp.where(
             masked < 0.5, -jnp.log1p(-jnp.minimum(masked, 0.5)), -jnp.log(jnp.maximum(alpha, _LEAST_ALPHA))
         )
@@ -116,7 +120,7 @@ class MaskingChain:
         return self.steps * self._drop(step - 1, step) * jnp.exp(self.total_noise(t))
 
     def _alpha(self, t: Array) -> Array:
-        return jnp.asarray(self.alphas)[t]
+        return jnp.asarray(self.alphas, float)[t]
 
     def _masked(self, t: Array) -> Array:
         return jnp.asarray(1 - self.alphas)[t]  # Subtracted in float64, for an α that rounds to 1 in float32.
@@ -153,7 +157,7 @@ def _require(holds: Array, otherwise: str) -> Array:
     return holds
 
 
-def _checked(alphas: ArrayLike) -> np.ndarray:
+def _checked(alphas: ArrayLike | Sequence[float]) -> np.ndarray:
     try:
         grid = np.array(alphas, np.float64)
     except (TypeError, ValueError):

@@ -36,6 +36,6 @@ def entry(rows: Float[Array, "*tokens states"], ids: Int[Array, "*tokens"]) -> F
     return jnp.where(is_state(ids, rows.shape[-1]), rows, 0).sum(-1)
 
 
-def is_known(*values: ArrayLike) -> bool:
+def is_known(*values: object) -> bool:
     """Whether these can be inspected now: not inside `jit`, `vmap` or `grad`."""
     return not any(isinstance(value, jax.core.Tracer) for value in values)

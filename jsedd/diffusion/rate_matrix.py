@@ -41,7 +41,7 @@ class RateMatrix(Process):
         return jnp.asarray(np.linalg.solve(balance, np.eye(self.vocab_size)[-1]))
 
     def rates_into(self, z: Ids) -> Rows:
-        return jnp.asarray(self.rates)[z]
+        return jnp.asarray(self.rates, float)[z]
 
     def propagate(self, rows: Rows, noise: Noise) -> Rows:
         return _times_exponential(rows, self._matrix.T, noise, _FORWARD_DIGITS)
