@@ -1,4 +1,4 @@
-"""Settings for every test and doctest: no cloud, eight CPU devices where asked for, strict broadcasting."""
+"""Settings for every test and doctest: no cloud, eight CPU devices, strict broadcasting."""
 
 import os
 from pathlib import Path
@@ -6,6 +6,11 @@ from pathlib import Path
 import pytest
 
 os.environ.update(JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true", EPATH_USE_TF="0")
+
+import jax
+
+jax.config.update("jax_num_cpu_devices", 8)
+jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
 @pytest.fixture(scope="session")

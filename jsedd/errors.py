@@ -1,6 +1,7 @@
 """The errors a user can cause. Each message is one line: the cause, then the cure."""
 
 import difflib
+import textwrap
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
@@ -45,3 +46,10 @@ def choose(table: Mapping[str, T], name: str, what: str) -> T:
     if name not in table:
         raise InputError(f"unknown {what} {name!r}: {suggest(name, table)}")
     return table[name]
+
+
+def one_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote."""
+    # TensorStore appends its source locations and its whole specification.
+    message = " ".join(str(error).partition(" [source locations")[0].partition(" [tensorstore_spec")[0].split())
+    return f"{type(error).__name__}: {textwrap.shorten(message, 400, placeholder=' …')}"

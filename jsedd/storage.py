@@ -54,9 +54,25 @@ def on_disk(path: epath.Path) -> Path:
     if is_disk(path):
         return Path(path)
     copy = scratch_folder() / path.name
-    with path.open("rb") as source, copy.open("wb") as target:
-        shutil.copyfileobj(source, target)
+    _copy_file(path, epath.Path(copy))
     return copy
+
+
+def copy_folder(source: epath.Path, target: epath.Path, last: str = "") -> None:
+    """Copy everything in `source`. The file named `last` appears whole, and only once the others are there."""
+    target.mkdir(parents=True, exist_ok=True)
+    for path in sorted(source.iterdir(), key=lambda path: path.name == last):
+        if path.is_dir():
+            copy_folder(path, target / path.name)
+        elif path.name == last:
+            write_whole(target / last, path.read_bytes())
+        else:
+            _copy_file(path, target / path.name)
+
+
+def _copy_file(source: epath.Path, target: epath.Path) -> None:
+    with source.open("rb") as reader, target.open("wb") as writer:
+        shutil.copyfileobj(reader, writer)
 
 
 def write_whole(path: epath.Path, content: bytes) -> None:

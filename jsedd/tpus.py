@@ -68,3 +68,7 @@ def pod(name: str) -> Pod:
                     return size
             raise InputError(f"unknown TPU type {name!r}: choose from {', '.join(size.name for size in sizes)}")
     raise InputError(f"unknown TPU type {name!r}: {suggest(name, (f'{chip.generation}-N' for chip in CHIPS))}")
+
+
+def peak_flops(device_kind: str) -> float | None:
+    return next((chip.flops for chip in CHIPS if device_kind in chip.device_kinds), None)

@@ -9,9 +9,11 @@ import numpy as np
 from jsedd.data.corpus import Tokens
 from jsedd.errors import InputError
 
+Rows = slice | np.ndarray
+
 
 def train_batches(
-    tokens: Tokens, *, length: int, batch_size: int, seed: int, start_step: int, rows: slice, random_crops: bool
+    tokens: Tokens, *, length: int, batch_size: int, seed: int, start_step: int, rows: Rows, random_crops: bool
 ) -> Generator[np.ndarray, None, None]:
     """This host's `rows` of each global batch from `start_step` on, as int32. Close it to stop the prefetching.
 
@@ -30,10 +32,10 @@ def train_batches(
     order = grain.MapDataset.range(-(-len(ids) // stride)).shuffle(order_seed).repeat()
 
     def batch(step: int) -> np.ndarray:
-        positions = range(step * batch_size, (step + 1) * batch_size)[rows]
-        starts = stride * np.array([order[position] for position in positions], np.int64)
+        positions = range(step * batch_size, (step + 1) * batch_size)
+        starts = stride * np.array([order[position] for position in np.array(positions)[rows].tolist()], np.int64)
         if random_crops:
-            starts += _offsets(crop_seed, positions, stride)
+            starts += _offsets(crop_seed, positions, stride)[rows]
         # Blocks that overhang are moved inside, which is how the first and the last tokens get their turn.
         return blocks[starts.clip(0, len(blocks) - 1)].astype(np.int32)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from jsedd import storage
+from jsedd import hub, storage
 from jsedd.data.base_tokenizer import RECORD, VERSION, Tokenizer
 from jsedd.data.subwords import JsonTokenizer, SentencePieceTokenizer
 from jsedd.errors import InputError, suggest
@@ -136,7 +136,7 @@ def named_tokenizer(name: str) -> Tokenizer:
             f"unknown tokenizer {name!r}: {suggest(nearest[0] if nearest else '', words)}"
             " (or give a tokenizer file, or a Hub id with its owner, such as openai-community/gpt2)"
         )
-    return _from_path(_download(name))
+    return _from_path(hub.fetch(name, JsonTokenizer.file_name))
 
 
 def _from_path(path: epath.Path) -> Tokenizer:
@@ -145,18 +145,3 @@ def _from_path(path: epath.Path) -> Tokenizer:
             return load_tokenizer(path)
         path = path / JsonTokenizer.file_name
     return (JsonTokenizer if path.suffix.lower() == ".json" else SentencePieceTokenizer).from_file(path)
-
-
-def _download(hub_id: str) -> epath.Path:
-    import huggingface_hub
-
-    try:
-        return epath.Path(huggingface_hub.hf_hub_download(hub_id, JsonTokenizer.file_name))
-    except Exception as error:  # The HTTP client's own errors come through, and it differs between releases.
-        # An unreachable Hub is reported as a miss in the cache, with the real error as its cause.
-        cause = error.__cause__ if isinstance(error, FileNotFoundError) and error.__cause__ else error
-        raise InputError(
-            f"cannot fetch the tokenizer {hub_id} from the Hugging Face Hub"
-            f" ({type(cause).__name__}: {' '.join(str(cause).split())[:300]}):"
-            " check the id and the connection, or give a tokenizer file"
-        ) from None

@@ -1,1 +1,1 @@
-"""Stored models: workdirs, exports and the SEDD authors' checkpoints."""
+"""What is stored: workdirs, checkpoints, exported models, and the SEDD authors' folders."""

@@ -1,1 +1,1 @@
-"""A trained model, ready to sample and to bound the likelihood of text."""
+"""A model ready for use: a network, a process and a tokenizer."""

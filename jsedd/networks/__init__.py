@@ -1,1 +1,1 @@
-"""The Flax modules."""
+"""The transformer, and the only Flax imports."""

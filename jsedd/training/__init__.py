@@ -1,1 +1,1 @@
-"""The train step, its loop, and the plan of a pod job."""
+"""From a config to a trained model."""

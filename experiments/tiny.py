@@ -1,0 +1,17 @@
+"""A character model that two CPU cores train in about three minutes. `jsedd train` runs it by default."""
+
+from ml_collections import ConfigDict
+
+from jsedd.training.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.update(tokenizer="char", length=64, random_crops=True)
+    config.model.update(width=96, blocks=3, heads=3, output="denoiser", time_input=False, time_width=32, dropout=0.0)
+    config.model.update(qk_norm=True, convolution=5, unit_embeddings=True)
+    config.optimizer.update(name="muon", learning_rate=3e-3, muon_ratio=3.3, warmup_steps=20, decay_fraction=0.5)
+    config.optimizer.update(b2=0.99, ema_decay=0.99)
+    config.train.update(steps=2400, batch_size=32, eval_every=1000, eval_tokens=450_000, checkpoint_every=250)
+    config.runtime.scan = False
+    return config

@@ -1,0 +1,59 @@
+"""What several commands share."""
+
+import argparse
+import json
+from typing import TYPE_CHECKING, Any
+
+from jsedd import console
+from jsedd.errors import InputError
+
+if TYPE_CHECKING:
+    from jsedd.inference.model import Model
+
+_OVERRIDE = "--config."
+
+
+def add_config(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument("--config", metavar="NAME|FILE[:variant]", help=f"the experiment (default: {default})")
+    parser.epilog = "Any config key can be set as in --config.train.steps=5000."
+
+
+def pop_overrides(arguments: list[str]) -> dict[str, str]:
+    """Take every `--config.KEY=VALUE` and `--config.KEY VALUE` out of `arguments`."""
+    overrides = {}
+    while index := next((i for i, word in enumerate(arguments) if word.startswith(_OVERRIDE)), 0):
+        key, equals, value = arguments.pop(index).removeprefix(_OVERRIDE).partition("=")
+        if not equals and (index == len(arguments) or arguments[index].startswith("--")):
+            raise InputError(f"{_OVERRIDE}{key} has no value: write {_OVERRIDE}{key}=VALUE")
+        overrides[key] = value if equals else arguments.pop(index)
+    return overrides
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--field", help="the JSONL field or CSV column that holds the text (default: text)")
+    parser.add_argument("--encoding", help="of files without a byte-order mark (default: utf-8)")
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a workdir, an exported folder, a SEDD folder or a Hub id")
+    parser.add_argument("--step", metavar="N|best", help="a workdir's checkpoint (default: the newest)")
+    parser.add_argument("--raw-weights", action="store_true", help="the trained weights, not their moving average")
+    parser.add_argument("--tokenizer", help="in place of the model's own: a file, a Hub id, or `ids` for none")
+
+
+def load_model(options: argparse.Namespace) -> "Model":
+    from jsedd.formats.loading import load
+
+    return load(options.model, step=options.step, raw_weights=options.raw_weights, tokenizer=options.tokenizer)
+
+
+def add_distributed(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--distributed", action="store_true", help="be one of the hosts of a pod or a cluster")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def show(options: argparse.Namespace, record: dict[str, Any], text: str) -> None:
+    console.result(json.dumps(record) if options.json else text)

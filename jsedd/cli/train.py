@@ -1,0 +1,40 @@
+"""Train a model, or continue the run in a workdir."""
+
+import argparse
+import shlex
+
+from jsedd import console
+from jsedd.cli.options import add_config, add_distributed, add_reading
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workdir", required=True, metavar="DIR", help="where the run is kept")
+    add_config(parser, "the workdir's own, or else tiny")
+    parser.add_argument("--data", metavar="SOURCE", help="a file, folder or glob (default: an embedded corpus)")
+    parser.add_argument("--valid", metavar="SOURCE", help="validation data (default: the last tenth of --data)")
+    add_reading(parser)
+    add_distributed(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from jsedd.errors import InputError
+    from jsedd.formats.workdir import Workdir
+    from jsedd.training.config import flatten, load_config
+    from jsedd.training.run import train
+
+    if options.data == "":
+        raise InputError("--data is empty: name a file, a folder or a glob, or leave the flag out")
+    flags = {"source": options.data, "valid": options.valid, "field": options.field, "encoding": options.encoding}
+    overrides = {f"data.{key}": value for key, value in flags.items() if value is not None} | options.overrides
+    workdir = Workdir(options.workdir)
+    own = options.config is None and workdir.exists()
+    train(flatten(workdir.read().config if own else load_config(options.config or "tiny")) | overrides, options.workdir)
+
+    folder = shlex.quote(options.workdir)
+    steps = max(workdir.checkpoints.steps())
+    console.say(
+        f"\nThe loss plot is {workdir.plot}. Next, try:\n"
+        f"  jsedd sample {folder} --watch\n"
+        f"  jsedd eval {folder} --data YOUR_FILE\n"
+        f"  jsedd train --workdir {folder} --config.train.steps={2 * steps}"
+    )

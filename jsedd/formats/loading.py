@@ -1,0 +1,158 @@
+"""`load`: tell what kind of model a name stands for, and read it."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+from etils import epath
+
+from jsedd import hub, sharding, storage
+from jsedd.data import base_tokenizer
+from jsedd.data.subwords import JsonTokenizer, SentencePieceTokenizer
+from jsedd.data.tokenizers import IdTokenizer, Tokenizer, load_tokenizer, named_tokenizer
+from jsedd.errors import InputError
+from jsedd.formats import authors, exports
+from jsedd.formats.tensors import SAFETENSORS, Tensors, checked, named, nested, read_safetensors
+from jsedd.formats.workdir import Workdir
+from jsedd.inference.blueprint import Blueprint
+from jsedd.inference.model import Model
+from jsedd.networks.functional import Weights
+from jsedd.networks.specs import place
+
+_GPT2, _GPT2_SIZE = "openai-community/gpt2", 50_257
+# A larger model is split over the devices. A smaller one is copied to each, which makes sampling faster.
+_MOST_REPLICATED_PARAMETERS = 500e6
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A model whose description has been read. `weights` maps abstract weights to real ones, and gives the step."""
+
+    blueprint: Blueprint
+    tokenizer: Tokenizer
+    weights: Callable[[Weights], tuple[Weights, int | None]]
+
+
+def load(
+    model: storage.PathLike, *, step: int | str | None = None, raw_weights: bool = False, tokenizer: str | None = None
+) -> Model:
+    """Read a workdir, an exported folder, one of the SEDD authors' folders, or a Hub id.
+
+    A workdir gives its newest EMA weights, unless `step` is a number or "best", or `raw_weights` is set. `tokenizer`
+    replaces the model's own: a file, a Hub id, "byte", or "ids" for none.
+    """
+    stored = open_model(model, step, raw_weights, tokenizer)
+    architecture = stored.blueprint.architecture
+    large = 12 * architecture.blocks * architecture.width**2 > _MOST_REPLICATED_PARAMETERS
+    network = stored.blueprint.network(place(sharding.make_mesh(1, -1) if large else sharding.make_mesh()))
+    weights, trained = stored.weights(network.shapes)
+    return Model(stored.blueprint, network, weights, stored.tokenizer, trained)
+
+
+def open_model(
+    model: storage.PathLike, step: int | str | None = None, raw_weights: bool = False, tokenizer: str | None = None
+) -> Stored:
+    folder = _locate(os.fspath(model))
+    workdir, config = Workdir(folder), folder / exports.CONFIG
+    is_run = (folder / authors.RUN_CONFIG).exists()
+    if not (workdir.exists() or is_run or config.exists()):
+        raise InputError(f"{model} is not a model: give a workdir, an exported folder, a SEDD folder or a Hub id")
+    if not workdir.exists() and (step is not None or (raw_weights and not is_run)):
+        raise InputError(f"{model} holds one set of weights: leave out --step and --raw-weights")
+    if workdir.exists():
+        blueprint, weights = _open_workdir(workdir, step, raw_weights)
+    elif not is_run and _is_ours(config):
+        blueprint, weights = _open_export(folder)
+    else:
+        blueprint, weights = _open_authors(folder, is_run, raw_weights)
+    home = workdir.tokenizer if workdir.exists() else folder
+    own = workdir.exists() or (not is_run and _is_ours(config)) or (home / base_tokenizer.RECORD).exists()
+    return Stored(blueprint, _tokenizer(tokenizer, home if own else None, blueprint.vocab_size), weights)
+
+
+def _locate(name: str) -> epath.Path:
+    path = storage.as_path(name)
+    if name and path.exists():
+        return path
+    # runs/demo has the form of a Hub id too, but then its parent is here.
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or path.parent.exists():
+        raise InputError(f"the model {name!r} does not exist: give a workdir, a model's folder, or a Hub id")
+    config = hub.fetch(name, exports.CONFIG)
+    if not _is_ours(config):
+        authors.read_blueprint(config)  # Another architecture is refused before its weights are downloaded.
+    if not hub.fetch_if_present(name, SAFETENSORS):
+        hub.fetch(name, authors.HUB_PICKLE)
+    if hub.fetch_if_present(name, base_tokenizer.RECORD):
+        for kind in (JsonTokenizer, SentencePieceTokenizer):
+            hub.fetch_if_present(name, kind.file_name)
+    return config.parent
+
+
+def _is_ours(config: epath.Path) -> bool:
+    try:
+        return "format_version" in json.loads(config.read_bytes())
+    except (ValueError, TypeError):
+        raise InputError(f"{config} is damaged: restore it from a copy of the folder") from None
+
+
+def _open_workdir(workdir: Workdir, step: int | str | None, raw_weights: bool) -> tuple[Blueprint, Callable]:
+    blueprint, steps = workdir.read().blueprint, workdir.checkpoints.steps()
+    if not steps:
+        raise InputError(f"{workdir.path} has no checkpoint yet: wait for one, or run its `jsedd train` again")
+    chosen = steps[-1] if step is None else workdir.checkpoints.best() if step == "best" else step
+    if str(chosen) not in map(str, steps):
+        raise InputError(f"{workdir.path} has no checkpoint {step!r}: choose --step from {', '.join(map(str, steps))}")
+    number, part = int(str(chosen)), "weights" if raw_weights else "ema"
+
+    def weights(shapes: Weights) -> tuple[Weights, int]:
+        try:
+            return workdir.checkpoints.restore(number, {part: shapes})[part], number
+        except InputError as error:
+            raise InputError(f"{error}: restore it from a copy, or choose another --step of {steps}") from None
+
+    return blueprint, weights
+
+
+def _open_export(folder: epath.Path) -> tuple[Blueprint, Callable]:
+    record = storage.read_record(folder / exports.CONFIG, exports.VERSION)
+    step, path = record.pop("step", None), folder / SAFETENSORS
+
+    def weights(shapes: Weights) -> tuple[Weights, int | None]:
+        wanted = {name: leaf.shape for name, leaf in named(shapes).items()}
+        return _to_devices(checked(read_safetensors(path), wanted, path), shapes), step
+
+    return Blueprint.from_record(record, folder / exports.CONFIG), weights
+
+
+def _open_authors(folder: epath.Path, is_run: bool, raw_weights: bool) -> tuple[Blueprint, Callable]:
+    blueprint = authors.read_blueprint(folder / (authors.RUN_CONFIG if is_run else authors.HUB_CONFIG))
+
+    def weights(shapes: Weights) -> tuple[Weights, int | None]:
+        step = None
+        if is_run:
+            (tensors, step), origin = authors.read_run(folder, blueprint.architecture, raw_weights), folder
+        else:
+            tensors, origin = authors.read_hub(folder)
+        return _to_devices(authors.to_ours(tensors, blueprint.architecture, named(shapes), origin), shapes), step
+
+    return blueprint, weights
+
+
+def _to_devices(tensors: Tensors, shapes: Weights) -> Weights:
+    return sharding.from_host(nested(tensors, shapes), jax.tree.map(lambda leaf: leaf.sharding, shapes))
+
+
+def _tokenizer(name: str | None, home: epath.Path | None, vocab_size: int) -> Tokenizer:
+    """The authors' folders hold no tokenizer. Theirs is GPT-2's, if the size is."""
+    if name == "ids" or not (name or home or vocab_size == _GPT2_SIZE):
+        return IdTokenizer(vocab_size)
+    try:
+        tokenizer = load_tokenizer(home) if home and not name else named_tokenizer(name or _GPT2)
+    except InputError as error:
+        raise InputError(f"{error} (--tokenizer ids does without one)") from None
+    if tokenizer.vocab_size != vocab_size:
+        raise InputError(f"the tokenizer has {tokenizer.vocab_size:,} tokens and the model {vocab_size:,}: use its own")
+    return tokenizer

@@ -1,0 +1,179 @@
+"""The paper's network: a bidirectional transformer whose norms are modulated by the noise level, as in DiT."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jsedd import sharding
+from jsedd.networks import attention
+from jsedd.networks.specs import REMAT, Architecture, Placement
+
+TIME_FEATURES = 256
+_LONGEST_PERIOD = 10_000
+
+Stream = Float[Array, "batch length width"]
+Time = Float[Array, "batch time_width"] | None
+# As in a fused norm or activation, only the input is kept for the backward pass. No matrix product is redone.
+fused = functools.partial(jax.checkpoint, prevent_cse=False)
+
+
+class Context(NamedTuple):
+    """What a call may bring besides tokens and noise."""
+
+    lengths: attention.Lengths = None  # Positions from here on are padding.
+    given: Bool[Array, "batch length"] | None = None
+    dropout_keys: PRNGKeyArray | None = None  # One a sequence; without them there is no dropout.
+
+
+def frequencies(count: int) -> np.ndarray:
+    return (_LONGEST_PERIOD ** -(np.arange(count) / count)).astype(np.float32)
+
+
+def rotate(heads: attention.Heads) -> attention.Heads:
+    """Rotary positions, which pair the first half of a head with the second."""
+    first, second = jnp.split(heads, 2, -1)
+    angles = np.outer(np.arange(heads.shape[1]), frequencies(first.shape[-1]))[None, :, None]
+    cos, sin = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1).astype(heads.dtype)
+
+
+def _unit_rms(heads: attention.Heads) -> attention.Heads:
+    squares = jnp.square(heads.astype(jnp.float32)).mean(-1, keepdims=True)
+    return (heads * jax.lax.rsqrt(squares + 1e-6)).astype(heads.dtype)
+
+
+def _linear(inputs: int, outputs: int, *, bias: bool = True, zero: bool = False, **options: Any) -> nnx.Linear:
+    """Initialised uniformly within ±1/√inputs, as the paper's layers are, or at zero."""
+    initializer = nnx.initializers.zeros if zero else nnx.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+    return nnx.Linear(inputs, outputs, use_bias=bias, kernel_init=initializer, **options)
+
+
+class Norm(nnx.Module):
+    """LayerNorm with a weight and no bias. Given the time, it is shifted and scaled, and may also yield a gate."""
+
+    def __init__(self, architecture: Architecture, placement: Placement, rngs: nnx.Rngs, gated: bool) -> None:
+        width, time_width = architecture.width, architecture.time_width
+        self.dtype = placement.dtype
+        self.weight = nnx.Param(jnp.ones(width))
+        if time_width:
+            self.modulation = _linear(time_width, (2 + gated) * width, zero=True, dtype=self.dtype, rngs=rngs)
+
+    def __call__(self, x: Stream, time: Time) -> tuple[Stream, Array | float]:
+        scale, shift, gates = self.weight[...][None, None], 0.0, []
+        if time is not None:
+            vectors = self.modulation(time).astype(jnp.float32)[:, None]
+            shift, stretch, *gates = jnp.split(vectors, vectors.shape[-1] // x.shape[-1], -1)
+            scale = scale * (1 + stretch)
+        return fused(self._normalize)(x, scale, shift), gates[0] if gates else 1.0
+
+    def _normalize(self, x: Stream, scale: Array, shift: Array) -> Stream:
+        centred = x - x.mean(-1, keepdims=True)
+        unit = centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + 1e-5)
+        return (unit * scale + shift).astype(self.dtype)
+
+
+class Block(nnx.Module):
+    def __init__(self, architecture: Architecture, placement: Placement, rngs: nnx.Rngs) -> None:
+        self.architecture, self.placement = architecture, placement
+        width, linear = architecture.width, functools.partial(_linear, dtype=placement.dtype, rngs=rngs)
+        # A block starts as the identity: by its gates, or without a time input by its last projections.
+        ungated = not architecture.time_width
+        if architecture.convolution:
+            self.convolution = nnx.Param(jnp.zeros((architecture.convolution, width)))
+        self.attention_norm = Norm(architecture, placement, rngs, gated=True)
+        self.query, self.key, self.value = (linear(width, width, bias=False) for _ in range(3))
+        self.combine = linear(width, width, bias=False, zero=ungated)
+        self.mlp_norm = Norm(architecture, placement, rngs, gated=True)
+        self.expand = linear(width, 4 * width)
+        self.contract = linear(4 * width, width, zero=ungated)
+
+    def __call__(self, x: Stream, time: Time, lengths: attention.Lengths, dropout_keys: PRNGKeyArray | None) -> Stream:
+        if self.architecture.convolution:
+            x = x + self._mix_neighbours(x, lengths)
+        normed, gate = self.attention_norm(x, time)
+        x = self._add(x, gate, self._attend(normed, lengths), dropout_keys, 0)
+        normed, gate = self.mlp_norm(x, time)
+        hidden = sharding.constrain(self.expand(normed), self.placement.mesh, None, "tensor")
+        return self._add(x, gate, self.contract(fused(jax.nn.gelu)(hidden)), dropout_keys, 1)
+
+    def _mix_neighbours(self, x: Stream, lengths: attention.Lengths) -> Stream:
+        taps, length = self.convolution[...], x.shape[1]
+        if lengths is not None:
+            x = jnp.where(attention.is_real(lengths, length)[..., None], x, 0)
+        x = jnp.pad(x, [(0, 0), (len(taps) // 2, len(taps) // 2), (0, 0)])
+        return sum((x[:, shift : shift + length] * tap[None, None] for shift, tap in enumerate(taps)), jnp.zeros(()))
+
+    def _attend(self, x: Stream, lengths: attention.Lengths) -> Stream:
+        mesh, shape = self.placement.mesh, (*x.shape[:2], self.architecture.heads, -1)
+        q, k, v = (
+            sharding.constrain(project(x).reshape(shape), mesh, None, "tensor")
+            for project in (self.query, self.key, self.value)
+        )
+        if self.architecture.qk_norm:
+            q, k = fused(_unit_rms)(q), fused(_unit_rms)(k)
+        mixed = attention.KERNELS[self.placement.attention](rotate(q), rotate(k), v, lengths, mesh)
+        return self.combine(mixed.reshape(x.shape))
+
+    def _add(self, x: Stream, gate: Array | float, update: Stream, keys: PRNGKeyArray | None, site: int) -> Stream:
+        keep = 1 - self.architecture.dropout
+        if keys is not None and keep < 1:
+            kept = jax.vmap(lambda key: jax.random.bernoulli(jax.random.fold_in(key, site), keep, x.shape[1:]))(keys)
+            update, gate = jnp.where(kept, update, 0), gate / keep
+        return sharding.constrain(x + fused(lambda gate, update: gate * update)(gate, update), self.placement.mesh)
+
+
+class Transformer(nnx.Module):
+    """A call gives each position's features. `output` maps those to rows, and is applied by whoever reads them."""
+
+    def __init__(self, states: int, architecture: Architecture, placement: Placement, rngs: nnx.Rngs) -> None:
+        self.architecture, self.placement = architecture, placement
+        width, time_width = architecture.width, architecture.time_width
+        limit = math.sqrt(3 if architecture.unit_embeddings else 1 / width)
+        uniform = functools.partial(jax.random.uniform, minval=-limit, maxval=limit)
+        self.tokens = nnx.Embed(states, width, embedding_init=uniform, rngs=rngs)
+        if architecture.marks_given:
+            self.given = nnx.Param(uniform(rngs.params(), (width,)))
+        if time_width:
+            self.time_in = _linear(TIME_FEATURES, time_width, rngs=rngs)
+            self.time_out = _linear(time_width, time_width, rngs=rngs)
+        # One block, with a leading axis on every weight.
+        stack = nnx.vmap(lambda key: Block(architecture, placement, nnx.Rngs(key)))
+        self.blocks = stack(jax.random.split(rngs.params(), architecture.blocks))
+        self.final_norm = Norm(architecture, placement, rngs, gated=False)
+        self.output = _linear(width, states, zero=True, rngs=rngs)
+
+    def __call__(self, tokens: Int[Array, "batch length"], noise: Float[Array, " batch"], context: Context) -> Stream:
+        x = self.tokens(tokens)
+        if self.architecture.marks_given and context.given is not None:
+            x = x + context.given[..., None] * self.given[...][None, None]
+        time = self._embed_time(noise) if self.architecture.time_width else None
+        return self.final_norm(self._run_blocks(sharding.constrain(x, self.placement.mesh), time, context), time)[0]
+
+    def _embed_time(self, noise: Float[Array, " batch"]) -> Time:
+        angles = noise.astype(jnp.float32)[:, None] * frequencies(TIME_FEATURES // 2)[None]
+        features = jnp.concatenate([jnp.cos(angles), jnp.sin(angles)], -1)
+        return nnx.silu(self.time_out(nnx.silu(self.time_in(features))))
+
+    def _run_blocks(self, x: Stream, time: Time, context: Context) -> Stream:
+        placement, keys = self.placement, context.dropout_keys
+        graph, stacked = nnx.split(self.blocks)
+
+        def run_block(x: Stream, layer: tuple) -> tuple[Stream, None]:
+            index, weights = layer
+            own_keys = None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, index)
+            return nnx.merge(graph, weights)(x, time, context.lengths, own_keys), None
+
+        if placement.remat != "none":
+            run_block = jax.checkpoint(run_block, policy=REMAT[placement.remat], prevent_cse=not placement.scan)
+        layers = (jnp.arange(self.architecture.blocks), nnx.to_pure_dict(stacked))
+        if placement.scan:
+            return jax.lax.scan(run_block, x, layers)[0]
+        for index in range(self.architecture.blocks):
+            x, _ = run_block(x, jax.tree.map(lambda leaf: leaf[index], layers))  # noqa: B023
+        return x

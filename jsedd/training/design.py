@@ -1,0 +1,99 @@
+"""From settings to the model that they describe."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jsedd.data.tokenizers import Tokenizer
+from jsedd.diffusion import MaskingChain
+from jsedd.diffusion.kernels import KERNELS
+from jsedd.diffusion.schedules import SCHEDULES
+from jsedd.errors import InputError, choose
+from jsedd.inference.blueprint import Blueprint
+from jsedd.networks.specs import Architecture
+from jsedd.training.settings import Diffusion, Settings
+
+
+def design(settings: Settings, token_counts: np.ndarray, tokenizer: Tokenizer | None) -> Blueprint:
+    """Without a tokenizer, an alphabet is taken to be the first tokens."""
+    model, diffusion, vocab_size = settings.model, settings.diffusion, len(token_counts)
+    process = choose(KERNELS, diffusion.kernel, "diffusion.kernel")
+    usual = next(name for name, kind in SCHEDULES.items() if kind is type(process.default_schedule))
+    schedule, objective = diffusion.schedule or usual, diffusion.objective
+    timed = model.time_input or not process.masks or model.output != "denoiser"
+    if model.convolution and model.convolution % 2 == 0:
+        raise InputError(f"model.convolution={model.convolution} has no centre: give an odd width, or 0 for none")
+    if diffusion.rates and diffusion.kernel != "matrix":
+        raise InputError("diffusion.rates is set but unused: set diffusion.kernel=matrix, or diffusion.rates=[]")
+    if diffusion.alphas and objective != "masking_chain":
+        raise InputError("diffusion.alphas is set but unused: set diffusion.objective=masking_chain")
+    tables = {
+        "unigram": lambda: (token_counts + 1).tolist(),
+        "matrix": lambda: _rate_matrix(diffusion, vocab_size, tokenizer).tolist(),
+    }
+    blueprint = Blueprint(
+        vocab_size=vocab_size,
+        length=settings.data.length,
+        architecture=Architecture(
+            model.width,
+            model.blocks,
+            model.heads,
+            time_width=model.time_width if timed else 0,
+            dropout=model.dropout,
+            qk_norm=model.qk_norm,
+            convolution=model.convolution,
+            unit_embeddings=model.unit_embeddings,
+            # An unmasked token is known to be clean, so absorb needs no mark.
+            marks_given=diffusion.given_probability > 0 and not process.masks,
+        ),
+        kernel=diffusion.kernel,
+        kernel_table=tables[diffusion.kernel]() if diffusion.kernel in tables else None,
+        schedule=schedule,
+        schedule_options={"sigma_min": diffusion.sigma_min, "sigma_max": diffusion.sigma_max}
+        if schedule == "geometric"
+        else {},
+        output=model.output,
+        # The same loss with less variance, where the network has no use for a time.
+        objective="counted_masks" if objective == "score_entropy" and not timed else objective,
+        objective_options={"steps": diffusion.steps, "cross_entropy": diffusion.cross_entropy}
+        if objective == "d3pm"
+        else {},
+    )
+    if objective == "masking_chain":
+        equal_steps = MaskingChain.from_schedule(blueprint.diffusion.schedule, diffusion.steps, vocab_size)
+        blueprint = replace(blueprint, alphas=list(diffusion.alphas) or equal_steps.alphas.tolist())
+    blueprint.loss  # noqa: B018 - Building it checks that the choices go together.
+    return blueprint
+
+
+def fine_tuned(initial: Blueprint, settings: Settings) -> Blueprint:
+    """Dropout and length are the run's own. All else belongs to the weights."""
+    architecture = replace(initial.architecture, dropout=settings.model.dropout)
+    return replace(initial, architecture=architecture, length=settings.data.length)
+
+
+def _rate_matrix(diffusion: Diffusion, vocab_size: int, tokenizer: Tokenizer | None) -> np.ndarray:
+    """Over all tokens. Those outside the alphabet trade places with every other at the alphabet's mean rate."""
+    size = len(diffusion.alphabet) or vocab_size
+    rates = np.array(diffusion.rates, np.float64)
+    if rates.shape != (size, size):
+        named = "diffusion.alphabet" if diffusion.alphabet else "the vocabulary"
+        raise InputError(
+            f"diffusion.rates has shape {rates.shape}, and {named} has {size} tokens: make it {size} × {size}"
+        )
+    if not diffusion.alphabet:
+        return rates
+    KERNELS["matrix"](rates)  # type: ignore[call-arg]
+    ids = [[index] for index in range(size)]
+    if tokenizer:
+        try:
+            ids = [tokenizer.encode(character).tolist() for character in diffusion.alphabet]
+        except InputError as error:
+            raise InputError(f"diffusion.alphabet: {error}") from None
+    flat = [token for tokens in ids for token in tokens]
+    if not len(flat) == len(set(flat)) == size <= vocab_size:
+        raise InputError("diffusion.alphabet must list different characters of one token each: use data.tokenizer=char")
+    jumps = np.full((vocab_size, vocab_size), -np.trace(rates) / max(1, size * (size - 1)))
+    jumps[np.ix_(flat, flat)] = rates
+    np.fill_diagonal(jumps, 0)
+    return jumps - np.diag(jumps.sum(0))

@@ -1,0 +1,78 @@
+"""What a run records: metrics.jsonl, TensorBoard's events and a plot. Nothing is appended to a stored file."""
+
+import contextlib
+import io
+import json
+import time
+from typing import Any
+
+from etils import epath
+from tensorboardX import SummaryWriter
+
+from jsedd import storage
+from jsedd.formats.workdir import Workdir
+
+Row = dict[str, Any]
+
+
+def read_rows(path: epath.Path) -> list[Row]:
+    rows = []
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        with contextlib.suppress(ValueError, KeyError, TypeError):  # A damaged line is no reason to stop a run.
+            row = json.loads(line)
+            rows.append({**row, "step": int(row["step"]), "loss": float(row["loss"])})
+    return rows
+
+
+class Metrics:
+    """Rows after `step` were logged by an attempt whose work is lost, and are dropped."""
+
+    def __init__(self, workdir: Workdir, step: int) -> None:
+        self._workdir = workdir
+        self._lines = [json.dumps(row) + "\n" for row in read_rows(workdir.metrics) if row["step"] <= step]
+        self._next_flush = 0.0
+        # TensorBoard's writer appends, so off a real disk it writes to a local folder that is then copied.
+        on_disk = storage.is_disk(workdir.path)
+        self._events = workdir.tensorboard if on_disk else epath.Path(storage.scratch_folder())
+        self._board = SummaryWriter(str(self._events), purge_step=step + 1, filename_suffix=f".{time.time_ns()}")
+
+    def add(self, row: Row, samples: list[str]) -> None:
+        self._lines.append(json.dumps(row) + "\n")
+        for name, value in row.items():
+            if name != "step" and value is not None:
+                self._board.add_scalar(name, value, row["step"])
+        for index, sample in enumerate(samples):
+            # Indented, so that TensorBoard shows it as it is and not as Markdown.
+            self._board.add_text(f"samples/{index}", "    " + sample.replace("\n", "\n    "), row["step"])
+        if time.monotonic() >= self._next_flush:
+            self.flush()
+
+    def flush(self) -> None:
+        started = time.monotonic()
+        storage.write_whole(self._workdir.metrics, "".join(self._lines).encode())
+        self._board.flush()
+        if self._events != self._workdir.tensorboard:
+            storage.copy_folder(self._events, self._workdir.tensorboard)
+        # However long the log or slow the bucket, writing takes a fiftieth of the time at most.
+        self._next_flush = time.monotonic() + 50 * (time.monotonic() - started)
+
+    def close(self) -> None:
+        self._board.close()
+        self.flush()
+
+
+def plot_losses(workdir: Workdir) -> None:
+    from matplotlib.figure import Figure
+
+    rows = read_rows(workdir.metrics)
+    validated = [row for row in rows if "valid_nats_per_token" in row]
+    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
+    axes = figure.subplots()
+    axes.plot([row["step"] for row in rows], [row["loss"] for row in rows], ".-", markersize=3, label="training loss")
+    bounds = [row["valid_nats_per_token"] for row in validated]
+    axes.plot([row["step"] for row in validated], bounds, "o--", label="validation bound (EMA weights)")
+    axes.set(xlabel="step", ylabel="nats a token", xlim=(0, None))
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(image := io.BytesIO(), format="png", dpi=130)
+    storage.write_whole(workdir.plot, image.getvalue())
