@@ -41,9 +41,10 @@ class Absorb(Resampling):
     def can_move(self, z: Ids) -> Bool[Array, "*tokens"]:
         return z == self.vocab_size
 
-    def _excess(self, log_score: Rows) -> Rows:
+    def rewind(self, log_score: Rows, noise: Noise) -> Rows:
         tokens = jnp.exp(log_score[..., :-1])
-        return jnp.concatenate([tokens, -tokens.sum(-1, keepdims=True)], -1)
+        excess = jnp.concatenate([tokens, -tokens.sum(-1, keepdims=True)], -1)
+        return jnp.exp(log_score) + jnp.expm1(per_row(noise)) * excess
 
     def log_score_from_denoiser(self, log_denoiser: Rows, z: Ids, noise: Noise) -> Rows:
         """s = r · p, with r = α / (1 − α). An unmasked position has rate zero, so its row is never used."""
@@ -100,10 +101,10 @@ class Uniform(Resampling):
         near = jnp.abs(above_one) < 0.5
         return jnp.where(near, jnp.log1p(jnp.where(near, above_one, 0)), log(self.propagate(weights, noise)))
 
-    def _excess(self, log_score: Rows) -> Rows:
+    def rewind(self, log_score: Rows, noise: Noise) -> Rows:
         # At high noise every score is 1 to float32's precision; their logarithms still differ.
         above_one = jnp.expm1(log_score)
-        return above_one - above_one.mean(-1, keepdims=True)
+        return jnp.exp(log_score) + jnp.expm1(per_row(noise)) * (above_one - above_one.mean(-1, keepdims=True))
 
 
 @dataclass(frozen=True, eq=False)

@@ -166,12 +166,11 @@ class Resampling(Process):
         return jnp.exp(-noise) * is_state(z, self.num_states) - jnp.expm1(-noise) * self.rates_into(z)
 
     def rewind(self, log_score: Rows, noise: Noise) -> Rows:
-        return jnp.exp(log_score) + jnp.expm1(per_row(noise)) * self._excess(log_score)
-
-    def _excess(self, log_score: Rows) -> Rows:
-        """−Qs = s − πΣs. `rewind` multiplies it by exp(σ̄), so each process forms it in its most exact way."""
-        total = jnp.exp(log_score).sum(-1)
-        return jnp.exp(log_score) - total[..., None] * self._stationary_like(total)
+        score = jnp.exp(log_score)
+        total = score.sum(-1)
+        # The difference's rounding error grows with it and can leave no positive entry, so stop at a hundredth.
+        growth = jnp.minimum(jnp.expm1(per_row(noise)), 0.01 / jnp.finfo(score.dtype).eps)
+        return score + growth * (score - total[..., None] * self._stationary_like(total))
 
     def corrupt(self, key: PRNGKeyArray, x: Ids, noise: Noise) -> Ids:
         touch_key, draw_key = jax.random.split(key)

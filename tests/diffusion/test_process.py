@@ -43,7 +43,7 @@ def test_rates_stationary_law_and_rewinding(case):
     process, ids = case.process, np.arange(len(case.rates))
     log_score = np.random.default_rng(0).normal(size=case.rates.shape)
     rates, stationary, rewound = run(
-        lambda: (process.rates_into(jnp.array(ids)), process.stationary(), process.rewind(log_score, 1.3))
+        lambda: (process.rates_into(jnp.array(ids)), process.stationary(), process.rewind(jnp.array(log_score), 1.3))
     )
     off_diagonal = ids[:, None] != ids
     close(rates[off_diagonal], case.rates[off_diagonal])

@@ -17,6 +17,14 @@ def test_a_stiff_matrix_with_a_noise_level_for_every_token():
     np.testing.assert_allclose(run(RateMatrix(rates).transition, np.arange(20), noise), expected, rtol=2e-5)
 
 
+def test_use_in_float32_does_not_cost_float64_its_digits():
+    process = RateMatrix(RATES)
+    single = jax.jit(process.rates_into)
+    close(single(np.arange(3)), RATES)
+    with jax.enable_x64():
+        close(run(process.rates_into, np.arange(3)), RATES, 1e-15)
+
+
 def test_the_kernel_obeys_the_forward_equation():
     slope = run(jax.jacfwd(lambda noise: RateMatrix(RATES).transition(jnp.arange(3), noise)), 0.8)
     close(slope.T, RATES @ oracles.kernel(RATES, 0.8))

@@ -95,15 +95,15 @@ def test_clamping_does_not_give_the_conditional_for_uniform():
 
 @pytest.mark.parametrize("name", ["uniform", "toward", "matrix"])
 def test_long_tweedie_steps_stay_distributions(name):
-    case = replace(CASES[name], schedule=Geometric())
-    truth, diffusion = case.truth(), Diffusion(case.process, case.schedule)
-    step = jit(functools.partial(tweedie, diffusion))
-    for table in np.random.default_rng(0).dirichlet(np.ones(9), 20).reshape(-1, 3, 3):
-        log_score = np.log(case.truth(table).score(20.0))
-        for steps in range(2, 9):
-            rows = np.asarray(step(log_score, truth.z, 1.0, 1 - 1 / steps))
-            assert np.isfinite(rows).all()
-            assert (np.maximum(rows, 0).sum(-1) > 0.5).all()
+    case, rng = replace(CASES[name], schedule=Geometric()), np.random.default_rng(0)
+    truth, step = case.truth(), jit(functools.partial(tweedie, Diffusion(case.process, case.schedule)))
+    # True scores as a float32 network can give them: right, but for their last digit.
+    log_score = np.log(truth.score(20.0)) * (1 + rng.normal(0, 1e-7, (500, *truth.here.shape)))
+    z = np.broadcast_to(truth.z, log_score.shape[:-1])
+    for steps in range(2, 9):
+        rows = np.asarray(step(log_score, z, 1.0, 1 - 1 / steps))
+        assert np.isfinite(rows).all()
+        assert (np.maximum(rows, 0).sum(-1) > 0.9).all()
 
 
 def test_uniform_tweedie_is_right_in_float32_at_few_steps():
