@@ -1,11 +1,16 @@
-"""Settings for every test and doctest: no cloud, eight CPU devices, strict broadcasting."""
+"""Settings for every test and doctest: no cloud, quick compilation, eight CPU devices, strict broadcasting."""
 
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 os.environ.update(JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true", EPATH_USE_TF="0")
+# Tests wait on the compiler far longer than on what it makes. Later releases of JAX refuse the second flag.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+if version("jaxlib").startswith("0.10."):
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 import jax
 

@@ -1,8 +1,7 @@
 """The paper's medium absorbing model, 424M parameters."""
 
-from ml_collections import ConfigDict
-
 from jsedd.experiments import small
+from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:

@@ -1,6 +1,4 @@
-import sys
-
-from jsedd.cli import main
+from jsedd.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    program()

@@ -1,8 +1,11 @@
 """The command line. A command's file has `add_arguments` and `run`, and imports JAX only inside `run`."""
 
 import argparse
+import ctypes
+import glob
 import logging
 import os
+import platform
 import signal
 import sys
 import warnings
@@ -35,9 +38,6 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    # Orbax logs a traceback for every error that it also raises, and the Hub's client a line for every retry.
-    for name in ("absl", "huggingface_hub"):
-        logging.getLogger(name).addFilter(_silence)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: console.say(f"warning: {message}")
@@ -69,8 +69,28 @@ def _dispatch(arguments: list[str]) -> int:
         return COMMANDS[options.command].run(options) or 0
 
 
-def _silence(record: logging.LogRecord) -> bool:
-    return False
+def program() -> NoReturn:
+    """`main`, with the settings that suit a process of jsedd's own."""
+    # Orbax logs tracebacks for an error that it also raises, and the Hub's client logs every retry.
+    for name in ("absl", "asyncio", "huggingface_hub.utils._http", "huggingface_hub.file_download"):
+        logging.getLogger(name).disabled = True
+    sys.unraisablehook = lambda event: "loop is closed" in str(event.exc_value) or sys.__unraisablehook__(event)
+    # Once `plan` has had libtpu installed, JAX starts it on any machine, and it would ask the cloud's metadata host.
+    if not (glob.glob("/dev/accel[0-9]*") or glob.glob("/dev/vfio/[0-9]*")):
+        os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
+    _keep_freed_memory()
+    sys.exit(main())
+
+
+def _keep_freed_memory() -> None:
+    """On a CPU, XLA allocates a step's temporaries afresh each time, and glibc would fault every page in again.
+
+    This has to precede JAX's threads. It leaves them one arena to share, which suits only a small machine.
+    """
+    if platform.libc_ver()[0] == "glibc" and len(os.sched_getaffinity(0)) <= 16:
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for parameter, value in {trim_threshold: 2**30, mmap_max: 0, arena_max: 1}.items():
+            ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def _report(message: str, exit_code: int) -> int:

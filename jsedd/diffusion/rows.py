@@ -16,7 +16,7 @@ Network = Callable[[Int[Array, "batch length"], Float[Array, " batch"]], Float[A
 # (rows [n, states], extras with leaves [n]) -> values with leaves [n]
 Reader = Callable[[Array, Any], Any]
 
-_MOST_ROWS = 1024
+_MOST_ROWS = 512
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from jaxtyping import Array, PyTree
 
 from jsedd import console, hosts
 from jsedd.errors import InputError, JseddError, NonFiniteError, one_line
-from jsedd.sharding import leaf_name
+from jsedd.formats.tensors import named
 
 VERSION = 1
 
@@ -42,34 +42,16 @@ class Checkpoints:
         folder = self.folder / str(step)
         if self._notes(step).get("format_version", VERSION) > VERSION:
             raise JseddError(f"{folder} has a newer format than this jsedd reads: upgrade jsedd")
-        wanted = {leaf_name(path): leaf for path, leaf in jax.tree.leaves_with_path(like)}
-        keys = {name: name.replace("/", ".") for name in wanted}
-        item = {
-            "arrays": {keys[name]: leaf for name, leaf in wanted.items()},
-            "checksums": dict.fromkeys(keys.values(), 0),
-        }
-        arguments = ocp.args.PyTreeRestore(
-            item, ocp.checkpoint_utils.construct_restore_args(item), partial_restore=True
-        )
+        wanted, fault = _by_key(like), ""
         try:
-            # The bare handler has no barrier, at which one host would wait for another that had failed.
-            stored, fault = ocp.PyTreeCheckpointHandler().restore(folder, args=arguments), ""
-            fault = next(
-                (
-                    f"{name} is missing or misshapen"
-                    for name, leaf in wanted.items()
-                    if getattr(stored["arrays"][keys[name]], "shape", None) != leaf.shape
-                    or not isinstance(stored["arrays"][keys[name]], jax.Array)
-                ),
-                "",
-            )
+            stored = _read(folder, wanted)
         except Exception as error:  # Orbax and TensorStore raise many kinds, and wrap some in a bare Exception.
             fault = one_line(error.__cause__ or error)
         if hosts.everywhere(not fault):
             sums, _ = jax.device_get(_inspect(stored["arrays"]))
-            changed = [name for name, key in keys.items() if sums[key] != stored["checksums"][key]]
+            changed = [key for key in wanted if sums[key] != stored["checksums"][key]]
             if not changed:
-                return jax.tree.unflatten(jax.tree.structure(like), [stored["arrays"][key] for key in keys.values()])
+                return jax.tree.unflatten(jax.tree.structure(like), [stored["arrays"][key] for key in wanted])
             fault = f"{changed[0]} fails its checksum"
         raise InputError(f"checkpoint {folder} is damaged or unreadable ({fault or 'on another host'})")
 
@@ -110,7 +92,7 @@ class Saver:
         self.best_bound = hosts.on_first(self._start)
 
     def save(self, step: int, state: PyTree, bound: float | None) -> None:
-        arrays = {leaf_name(path).replace("/", "."): leaf for path, leaf in jax.tree.leaves_with_path(state)}
+        arrays = _by_key(state)
         sums, finite = jax.device_get(_inspect(arrays))
         if not finite:
             raise NonFiniteError(f"the weights are not finite at step {step:,}")
@@ -152,6 +134,22 @@ class Saver:
                 f"cannot write a checkpoint in {self.checkpoints.folder} ({one_line(error)}): "
                 "make room, and the same command resumes from the last whole one"
             ) from None
+
+
+def _by_key(tree: PyTree) -> dict[str, Array]:
+    return {name.replace("/", "."): leaf for name, leaf in named(tree).items()}
+
+
+def _read(folder: epath.Path, wanted: dict[str, Array]) -> dict[str, dict]:
+    # The bare handler has no barrier, at which one host would wait for another that had failed.
+    handler = ocp.PyTreeCheckpointHandler()
+    present = handler.metadata(folder)["arrays"]
+    for key, leaf in wanted.items():
+        if key not in present or present[key].shape != leaf.shape:
+            raise ValueError(f"it has no tensor {key} of shape {leaf.shape}")
+    item = {"arrays": wanted, "checksums": dict.fromkeys(wanted, 0)}
+    placement = ocp.checkpoint_utils.construct_restore_args(item)
+    return handler.restore(folder, args=ocp.args.PyTreeRestore(item, placement, partial_restore=True))
 
 
 @jax.jit

@@ -72,8 +72,8 @@ class Model:
         tokens, states = jnp.asarray(tokens), self.diffusion.process.num_states
         if tokens.ndim != 2 or not tokens.size or not jnp.issubdtype(tokens.dtype, jnp.integer):
             raise InputError(f"the tokens are {tokens.dtype}{list(tokens.shape)}: give integers, [batch, length]")
-        if is_known(tokens) and not 0 <= np.min(tokens) <= np.max(tokens) < states:
-            raise InputError(f"token ids run from {np.min(tokens)} to {np.max(tokens)}: use 0 to {states - 1}")
+        if is_known(tokens) and not 0 <= (ids := np.asarray(tokens)).min() <= ids.max() < states:
+            raise InputError(f"token ids run from {ids.min()} to {ids.max()}: use 0 to {states - 1}")
         noise = _per_sequence(total_noise, len(tokens), "total_noise")
         lengths = None if lengths is None else _per_sequence(lengths, len(tokens), "lengths")
         return _rows(self.network, self.weights, tokens, noise, lengths)

@@ -38,9 +38,8 @@ def encode_prompt(text: str, tokenizer: Tokenizer, length: int | None, longest: 
     """Text without gaps is a prefix. With gaps, the sample is as long as the prompt unless `length` asks for more."""
     parts: list[np.ndarray | int] = []
     for part in split_prompt(text):
-        if isinstance(part, str):
-            part = tokenizer.encode(part.removeprefix(" ") if parts and tokenizer.adds_space() else part)
-        parts.append(part)
+        added = " " if parts and tokenizer.adds_space() else ""
+        parts.append(part if isinstance(part, int) else tokenizer.encode(part.removeprefix(added)))
     gaps = [isinstance(part, int) for part in parts]
     sizes = [part if isinstance(part, int) else len(part) for part in parts]
     size = sum(sizes)

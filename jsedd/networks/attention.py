@@ -52,7 +52,9 @@ def splash(q: Heads, k: Heads, v: Heads, lengths: Lengths, mesh: Mesh) -> Heads:
     def on_one_device(q: Heads, k: Heads, v: Heads, lengths: Lengths) -> Heads:
         kernel = pallas.make_splash_mha_single_device(
             pallas.MultiHeadMask([pallas.FullMask((padded, padded))] * q.shape[2]),
-            block_sizes=pallas.BlockSizes(*[block] * 6, use_fused_bwd_kernel=True),
+            block_sizes=pallas.BlockSizes(
+                block, block, block_q_dkv=block, block_kv_dkv=block, use_fused_bwd_kernel=True
+            ),
             residual_checkpoint_name=SAVED_BY_ATTENTION,
             interpret=mesh.devices.flat[0].platform != "tpu",
         )

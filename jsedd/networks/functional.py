@@ -39,11 +39,11 @@ class Network:
         """The callable (tokens, noise) -> rows that `jsedd.diffusion` takes. Its rows are float32."""
         mesh = self.placement.mesh
         output = {**weights["output"], "kernel": weights["output"]["kernel"].astype(self.placement.dtype)}
-        # Gathered once here, not once a chunk inside the loss's loop.
-        output = jax.lax.with_sharding_constraint(output, sharding.replicated(mesh))
+        # Both tables are gathered once, here: not once a chunk in the loss's loop, nor by trading activations.
+        output, table = jax.lax.with_sharding_constraint((output, weights["tokens"]), sharding.replicated(mesh))
 
         def trunk(tokens: Array, noise: Array) -> Array:
-            return nnx.merge(self._abstract[0], weights)(tokens, noise, context)
+            return nnx.merge(self._abstract[0], {**weights, "tokens": table})(tokens, noise, context)
 
         return Factored(trunk, _project, output, sharding.batch_shards(mesh))
 

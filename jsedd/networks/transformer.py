@@ -65,7 +65,7 @@ class Norm(nnx.Module):
             self.modulation = _linear(time_width, (2 + gated) * width, zero=True, dtype=self.dtype, rngs=rngs)
 
     def __call__(self, x: Stream, time: Time) -> tuple[Stream, Array | float]:
-        scale, shift, gates = self.weight[...][None, None], 0.0, []
+        scale, shift, gates = self.weight[...][None, None], jnp.zeros(()), []
         if time is not None:
             vectors = self.modulation(time).astype(jnp.float32)[:, None]
             shift, stretch, *gates = jnp.split(vectors, vectors.shape[-1] // x.shape[-1], -1)
@@ -100,7 +100,7 @@ class Block(nnx.Module):
         x = self._add(x, gate, self._attend(normed, lengths), dropout_keys, 0)
         normed, gate = self.mlp_norm(x, time)
         hidden = sharding.constrain(self.expand(normed), self.placement.mesh, None, "tensor")
-        return self._add(x, gate, self.contract(fused(jax.nn.gelu)(hidden)), dropout_keys, 1)
+        return self._add(x, gate, fused(lambda hidden: self.contract(jax.nn.gelu(hidden)))(hidden), dropout_keys, 1)
 
     def _mix_neighbours(self, x: Stream, lengths: attention.Lengths) -> Stream:
         taps, length = self.convolution[...], x.shape[1]

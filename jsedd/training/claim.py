@@ -31,7 +31,7 @@ class Claim:
 
     def take(self) -> None:
         """Refuse a workdir that is in use. Nothing is written to it."""
-        file = self._release.enter_context(self._lock.open("w"))  # noqa: SIM115
+        file = self._release.enter_context(self._lock.open("w"))
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -9,7 +9,7 @@ import os
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -17,7 +17,7 @@ from ml_collections import ConfigDict
 from jsedd.errors import InputError, JseddError, one_line, suggest
 from jsedd.training.settings import Settings
 
-Config = ConfigDict | Mapping[str, Any]
+Config: TypeAlias = ConfigDict | Mapping[str, Any]
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _KINDS = {bool: "true or false", int: "an integer", float: "a finite number", str: "text", tuple: "a list, as [1, 0]"}
 
@@ -27,7 +27,7 @@ def flatten(config: Config, prefix: str = "") -> dict[str, Any]:
     >>> flatten({"seed": 0, "train": {"steps": 5}})
     {'seed': 0, 'train.steps': 5}
     """
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         is_section = isinstance(value, ConfigDict | Mapping)
         flat |= flatten(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 import jax
 from etils import epath
@@ -69,7 +69,7 @@ class Loop:
     def _is_due(self, every: int) -> bool:
         return self.step == self.schedule.steps or (every > 0 and self.step % every == 0)
 
-    def _batches(self) -> Iterator[jax.Array]:
+    def _batches(self) -> Generator[jax.Array, None, None]:
         settings, mesh, size = self.trainer.settings, self.trainer.mesh, self.schedule.batch_size
         own = sharding.own_rows(mesh, size)
         rows = train_batches(
@@ -103,7 +103,7 @@ class Loop:
 
     def _pause(self, row: Row, logs: bool, stopping: bool, bar: tqdm) -> None:
         """Validate, log and save, as far as each is due."""
-        bound, samples = None, []
+        bound, samples = None, list[str]()
         if self._is_due(self.schedule.eval_every):
             evaluation, samples = self._validate()
             bound = evaluation.nats_per_token

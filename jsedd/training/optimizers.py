@@ -23,7 +23,7 @@ def learning_rate(settings: Optimizer, steps: int, step: Array) -> Array:
 
 
 def descent_direction(settings: Optimizer) -> optax.GradientTransformation:
-    """From gradients to the change in the weights at a learning rate of one. No number here alters its state's shape."""
+    """From gradients to the change in the weights at a rate of one. Only `name` alters the shape of its state."""
     direction = optax.scale_by_adam(settings.b1, settings.b2, settings.eps)
     if choose({"adam": False, "muon": True}, settings.name, "optimizer.name"):
         muon = optax.chain(

@@ -1,12 +1,10 @@
 import tempfile
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from jsedd.data.corpus import build_corpus, open_corpus
 from jsedd.data.sources import Source
-from jsedd.errors import InputError
 
 
 @pytest.fixture
@@ -33,18 +31,3 @@ def build(tmp_path):
         return open_corpus(folder)
 
     return build
-
-
-@pytest.fixture
-def refused():
-    """Expect a one-line InputError that holds each of the phrases."""
-
-    @contextmanager
-    def refused(*phrases):
-        with pytest.raises(InputError) as caught:
-            yield
-        message = str(caught.value)
-        assert len(message.splitlines()) == 1
-        assert all(phrase in message for phrase in phrases), message
-
-    return refused
