@@ -25,6 +25,6 @@ def substitution_rates() -> np.ndarray:
 def get_config() -> ConfigDict:
     config = tiny.get_config()
     config.diffusion.update(kernel="matrix", alphabet="".join(AMINO_ACIDS), rates=tuple(substitution_rates().tolist()))
-    config.diffusion.update(sigma_min=1e-2, given_probability=0.5)
+    config.diffusion.update(schedule="geometric", sigma_min=1e-2, given_probability=0.5)
     config.train.steps = 1000
     return config

@@ -8,10 +8,12 @@ from jsedd.training.config import default_config
 def get_config() -> ConfigDict:
     config = default_config()
     config.data.update(tokenizer="char", length=64, random_crops=True)
+    config.diffusion.schedule = "log-linear"  # For uniform noise too: geometric noise spends most draws near its ends.
     config.model.update(width=96, blocks=3, heads=3, output="denoiser", time_input=False, time_width=32, dropout=0.0)
     config.model.update(qk_norm=True, convolution=5, unit_embeddings=True)
-    config.optimizer.update(name="muon", learning_rate=3e-3, muon_ratio=3.3, warmup_steps=20, decay_fraction=0.5)
-    config.optimizer.update(b2=0.99, ema_decay=0.99)
+    config.optimizer.update(name="muon", learning_rate=8e-3, muon_ratio=2.0, warmup_steps=20, b2=0.99)
+    # The EMA does the work of a decay, so a longer run begins with the very steps of a shorter one.
+    config.optimizer.update(ema_decay=0.999, damp_below=0.5)
     config.train.update(steps=2400, batch_size=32, eval_every=1000, eval_tokens=450_000, checkpoint_every=250)
     config.runtime.scan = False
     return config

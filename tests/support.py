@@ -20,7 +20,6 @@ MICRO = {
     "model.blocks": 1,
     "data.length": 16,
     "optimizer.warmup_steps": 0,
-    "optimizer.decay_fraction": 0,
     "train.batch_size": 8,
     "train.steps": 6,
     "train.log_every": 1,

@@ -7,10 +7,10 @@ import time
 from typing import Any
 
 from etils import epath
-from tensorboardX import SummaryWriter
 
 from jsedd import storage
 from jsedd.formats.workdir import Workdir
+from jsedd.training.tensorboard import Board
 
 Row = dict[str, Any]
 
@@ -31,19 +31,11 @@ class Metrics:
         self._workdir = workdir
         self._lines = [json.dumps(row) + "\n" for row in read_rows(workdir.metrics) if row["step"] <= step]
         self._next_flush = 0.0
-        # TensorBoard's writer appends, so off a real disk it writes to a local folder that is then copied.
-        on_disk = storage.is_disk(workdir.path)
-        self._events = workdir.tensorboard if on_disk else epath.Path(storage.scratch_folder())
-        self._board = SummaryWriter(str(self._events), purge_step=step + 1, filename_suffix=f".{time.time_ns()}")
+        self._board = Board(workdir.tensorboard, step + 1)
 
     def add(self, row: Row, samples: list[str]) -> None:
         self._lines.append(json.dumps(row) + "\n")
-        for name, value in row.items():
-            if name != "step" and value is not None:
-                self._board.add_scalar(name, value, row["step"])
-        for index, sample in enumerate(samples):
-            # Indented, so that TensorBoard shows it as it is and not as Markdown.
-            self._board.add_text(f"samples/{index}", "    " + sample.replace("\n", "\n    "), row["step"])
+        self._board.add(row["step"], {name: value for name, value in row.items() if name != "step"}, samples)
         if time.monotonic() >= self._next_flush:
             self.flush()
 
@@ -51,14 +43,12 @@ class Metrics:
         started = time.monotonic()
         storage.write_whole(self._workdir.metrics, "".join(self._lines).encode())
         self._board.flush()
-        if self._events != self._workdir.tensorboard:
-            storage.copy_folder(self._events, self._workdir.tensorboard)
         # However long the log or slow the bucket, writing takes a fiftieth of the time at most.
         self._next_flush = time.monotonic() + 50 * (time.monotonic() - started)
 
     def close(self) -> None:
-        self._board.close()
         self.flush()
+        self._board.close()
 
 
 def plot_losses(workdir: Workdir) -> None:

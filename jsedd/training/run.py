@@ -22,6 +22,7 @@ from jsedd.training.optimizers import descent_direction
 from jsedd.training.preparation import prepare
 from jsedd.training.settings import Settings
 from jsedd.training.step import Trainer, make_placement
+from jsedd.training.stopping import preemptible
 
 
 def train(config: Config | str, workdir: storage.PathLike) -> Model:
@@ -35,7 +36,7 @@ def train(config: Config | str, workdir: storage.PathLike) -> Model:
     if not str(workdir):
         raise InputError("the workdir's path is empty: name a folder")
     folder = Workdir(workdir)
-    with contextlib.closing(Claim(folder.path)) as claim:
+    with preemptible(), contextlib.closing(Claim(folder.path)) as claim:
         hosts.on_first(folder.check_usable)
         hosts.on_first(claim.take)
         started = hosts.on_first(lambda: bool(folder.checkpoints.steps()))

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jsedd import sharding
 from jsedd.diffusion import corrupt_batch, stratified, total_loss
+from jsedd.diffusion.losses import Damped
 from jsedd.errors import InputError
 from jsedd.inference.blueprint import Blueprint
 from jsedd.networks.functional import Network, Weights, check_heads
@@ -117,6 +118,8 @@ class Trainer:
     def _loss_and_gradients(self, key: PRNGKeyArray, weights: Weights, x: Array) -> tuple[Array, Weights]:
         """In nats a scored token. Noise is drawn for the whole batch first, so accumulating changes nothing."""
         objective, accumulate = self.blueprint.loss, self.settings.train.accumulate
+        if below := self.settings.optimizer.damp_below:
+            objective = Damped(objective.diffusion, objective, below)
         level_key, *others = jax.random.split(key, 4)
         noise_keys, given_keys, dropout_keys = (jax.random.split(key, len(x)) for key in others)
         probability = self.settings.diffusion.given_probability

@@ -8,23 +8,38 @@ from collections.abc import Callable, Iterator
 import jax
 from jax.experimental import multihost_utils
 
+from jsedd.errors import Preempted
+
+
+def preemptible() -> contextlib.AbstractContextManager:
+    """Outside the loop there is nothing to save, so SIGTERM stops the run at once."""
+
+    def stop(*_: object) -> None:
+        raise Preempted("stopped, with nothing new to save: the same command continues")
+
+    return _handling(stop, signal.SIGTERM)
+
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[Callable[[int], bool]]:
     """Gives a question to ask after every step: is this the one to stop at?"""
-    if jax.distributed.is_initialized():  # JAX then has the handler, and its coordinator chooses the step.
-        yield multihost_utils.reached_preemption_sync_point
-        return
     asked = threading.Event()
 
-    def note(number: int, frame: object) -> None:
+    def note(*_: object) -> None:
         asked.set()
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A second Ctrl-C does not wait.
 
-    is_main = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, note) for number in (signal.SIGTERM, signal.SIGINT) if is_main}
+    with _handling(note, signal.SIGTERM, signal.SIGINT):
+        yield lambda step: asked.is_set() or multihost_utils.reached_preemption_sync_point(step)
+
+
+@contextlib.contextmanager
+def _handling(handler: Callable[..., None], *numbers: int) -> Iterator[None]:
+    # Among many hosts JAX has the handler, and its coordinator chooses the step.
+    ours = threading.current_thread() is threading.main_thread() and not jax.distributed.is_initialized()
+    previous = {number: signal.signal(number, handler) for number in numbers if ours}
     try:
-        yield lambda step: asked.is_set()
+        yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)

@@ -71,7 +71,7 @@ def test_a_broken_config_file_is_named(tmp_path, refused, source):
 def test_only_an_absorbing_denoiser_does_without_the_time():
     absorb = design(micro_settings(), np.ones(3), None)
     assert (absorb.architecture.time_width, type(absorb.loss)) == (0, CountedMasks)
-    uniform = design(micro_settings({"diffusion.kernel": "uniform"}), np.ones(3), None)
+    uniform = design(micro_settings({"diffusion.kernel": "uniform", "diffusion.schedule": ""}), np.ones(3), None)
     assert uniform.architecture.time_width > 0
     assert (type(uniform.loss), uniform.diffusion.schedule) == (ScoreEntropy, Geometric())
     assert design(micro_settings({"model.output": "score"}), np.ones(3), None).architecture.time_width > 0
