@@ -7,4 +7,5 @@ from ml_collections import ConfigDict
 def get_config(steps: str = "256") -> ConfigDict:
     config = tiny.get_config()
     config.diffusion.update(objective="masking_chain", steps=int(steps))
+    config.optimizer.focus = 0.0  # The objective exactly as it is defined.
     return config

@@ -9,4 +9,5 @@ def get_config(kernel: str = "absorb") -> ConfigDict:
     config.diffusion.update(kernel=kernel, objective="d3pm", steps=1000, cross_entropy=0.01)
     config.diffusion.schedule = "log-linear" if kernel == "absorb" else "cosine"
     config.model.time_input = True
+    config.optimizer.focus = 0.0  # The objective exactly as it is defined.
     return config

@@ -8,4 +8,5 @@ def get_config() -> ConfigDict:
     config = tiny.get_config()
     config.diffusion.objective = "squared_error"
     config.model.output = "score"
+    config.optimizer.focus = 0.0  # The objective exactly as it is defined.
     return config

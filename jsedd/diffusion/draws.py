@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jsedd.diffusion.numerics import entry, is_state
@@ -33,6 +34,17 @@ def stratified(key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
     low = (jax.random.permutation(order_key, count // 2) + jax.random.uniform(jitter_key, (count // 2,))) / count
     first = jnp.where(jax.random.bernoulli(side_key, shape=low.shape), low, 1 - low)
     return jnp.stack([first, 1 - first], -1).ravel()
+
+
+def focused(levels: Float[Array, " count"], share: float) -> Float[Array, " count"]:
+    """Uniform levels, with that `share` of their mass moved to a hump around 0.4: the density is Beta(3, 4).
+
+    At low noise a few tokens carry a sequence's whole weight, and at high noise there is little to learn. Training
+    on these levels weighs the bound's terms anew, which leaves the best network for each level as it is.
+    """
+    grid = np.linspace(0, 1, 257)
+    hump = grid**3 * (20 - 45 * grid + 36 * grid**2 - 10 * grid**3)
+    return jnp.interp(levels, share * hump + (1 - share) * grid, grid) if share else levels
 
 
 def categorical(

@@ -209,26 +209,6 @@ class D3PM(Objective):
         return self.diffusion.process.prior_divergence(x, self.diffusion.schedule.total_noise(1.0))
 
 
-@dataclass(frozen=True)
-class Damped(Objective):
-    """`inner`, with the same value and less noise in its gradient.
-
-    At low noise, a few touched tokens carry a whole sequence's weight. Where the touched share λ is under `below`,
-    the gradient is scaled by λ / below. The best network for each noise level stays the same.
-    """
-
-    inner: Objective
-    below: float
-
-    def corrupt(self, key: PRNGKeyArray, level: Level, x: Ids, scored: Scored) -> Corrupted:
-        return self.inner.corrupt(key, level, x, scored)
-
-    def token_loss(self, rows: Rows, x: Ids, corrupted: Corrupted) -> PerToken:
-        loss = self.inner.token_loss(rows, x, corrupted)
-        value, scale = jax.lax.stop_gradient(loss), jnp.minimum(-jnp.expm1(-corrupted.noise) / self.below, 1)
-        return value + scale * (loss - value)
-
-
 def corrupt_batch(
     key: PRNGKeyArray, levels: Float[Array, " batch"], objective: Objective, x: Ids, scored: Scored | None = None
 ) -> Corrupted:

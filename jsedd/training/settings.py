@@ -64,7 +64,7 @@ class Optimizer:
     eps: float = within(1e-8, 1e-30)
     weight_decay: float = within(0.0, 0)
     clip_norm: float = within(1.0, 1e-30)
-    damp_below: float = within(0.0, 0, 1)  # Scale down the gradient where noise touches less than this share.
+    focus: float = within(0.0, 0, 1)  # The share of noise levels drawn from the middle, not uniformly.
     ema_decay: float = within(0.9999, 0, 1)
 
 

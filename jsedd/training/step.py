@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jsedd import sharding
 from jsedd.diffusion import corrupt_batch, stratified, total_loss
-from jsedd.diffusion.losses import Damped
+from jsedd.diffusion.draws import focused
 from jsedd.errors import InputError
 from jsedd.inference.blueprint import Blueprint
 from jsedd.networks.functional import Network, Weights, check_heads
@@ -118,13 +118,12 @@ class Trainer:
     def _loss_and_gradients(self, key: PRNGKeyArray, weights: Weights, x: Array) -> tuple[Array, Weights]:
         """In nats a scored token. Noise is drawn for the whole batch first, so accumulating changes nothing."""
         objective, accumulate = self.blueprint.loss, self.settings.train.accumulate
-        if below := self.settings.optimizer.damp_below:
-            objective = Damped(objective.diffusion, objective, below)
         level_key, *others = jax.random.split(key, 4)
         noise_keys, given_keys, dropout_keys = (jax.random.split(key, len(x)) for key in others)
         probability = self.settings.diffusion.given_probability
         given = jax.vmap(lambda key: draw_given(key, x.shape[1], probability))(given_keys)
-        corrupted = corrupt_batch(noise_keys, stratified(level_key, len(x)), objective, x, ~given)
+        levels = focused(stratified(level_key, len(x)), self.settings.optimizer.focus)
+        corrupted = corrupt_batch(noise_keys, levels, objective, x, ~given)
         count = jnp.maximum((~given).sum(), 1)
 
         def loss(weights: Weights, part: PyTree) -> Array:

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from jsedd.diffusion import Draw, stratified
-from jsedd.diffusion.draws import FAILED, categorical
+from jsedd.diffusion.draws import FAILED, categorical, focused
 from jsedd.errors import InputError
 from tests.diffusion import oracles
 from tests.diffusion.cases import GPT2_VOCAB, UNLIKELY, close, run
@@ -107,3 +107,10 @@ def test_options_sharpen_where_a_token_jumps_but_not_whether(draw, jumps):
 def test_impossible_options_are_refused(options):
     with pytest.raises(InputError, match="cannot sample"):
         Draw(**options)
+
+
+@pytest.mark.parametrize("share", [0, 0.9, 1])
+def test_focused_levels_are_a_mixture_with_a_beta(share):
+    uniform = np.linspace(0, 1, 101)
+    levels = np.asarray(focused(uniform, share), np.float64)
+    np.testing.assert_allclose(share * stats.beta.cdf(levels, 3, 4) + (1 - share) * levels, uniform, atol=1e-4)

@@ -22,7 +22,7 @@ from jsedd.diffusion import (
     token_losses,
     total_loss,
 )
-from jsedd.diffusion.losses import Damped, sequence_losses
+from jsedd.diffusion.losses import sequence_losses
 from tests.diffusion.cases import GPT2_VOCAB, jit, run
 
 WIDTH = 4
@@ -113,17 +113,3 @@ def test_nan_in_an_unused_row_reaches_neither_loss_nor_gradient():
     for clean, spoilt in jax.tree.leaves(run(jax.vmap(jax.value_and_grad(loss, (0, 1)), (None, 0)), 0.5, rows)):
         assert clean.any()
         np.testing.assert_allclose(spoilt, clean, rtol=1e-6, equal_nan=False)
-
-
-def test_damping_keeps_the_value_and_scales_the_gradient_at_low_noise():
-    plain = ScoreEntropy(Diffusion(Absorb(3), LogLinear()))
-    x, rows = jnp.zeros((2, 200), int), jax.random.normal(jax.random.key(0), (2, 200, 4))
-    corrupted = corrupt_batch(jax.random.key(1), jnp.array([0.1, 0.9]), plain, x)
-    (value, gradient), (damped_value, damped) = (
-        jax.jit(jax.value_and_grad(lambda rows, loss=loss: total_loss(loss, lambda *_: rows, x, corrupted)))(rows)
-        for loss in (plain, Damped(plain.diffusion, plain, below=0.4))
-    )
-    assert damped_value == value
-    touched = 0.999 * (0.001 + 0.999 * 0.1)
-    np.testing.assert_allclose(damped, np.array([touched / 0.4, 1])[:, None, None] * gradient, rtol=1e-4, atol=1e-6)
-    assert np.abs(gradient[0]).max() > 1
