@@ -1,6 +1,7 @@
 """A workdir's checkpoints: one Orbax folder a step, holding named arrays and a checksum of each."""
 
 import contextlib
+import json
 import math
 import uuid
 from collections.abc import Iterator
@@ -75,11 +76,10 @@ class Checkpoints:
         return None
 
     def _notes(self, step: int) -> dict:
+        # Orbax's own reader would open every array as well.
         try:
-            return (
-                ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).metadata(self.folder / str(step)).custom_metadata or {}
-            )
-        except Exception:  # `restore` is what reports damage.
+            return dict(json.loads((self.folder / str(step) / "_CHECKPOINT_METADATA").read_bytes())["custom_metadata"])
+        except (OSError, ValueError, KeyError, TypeError):  # `restore` is what reports damage.
             return {}
 
 

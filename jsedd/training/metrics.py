@@ -51,14 +51,15 @@ class Metrics:
         self._board.close()
 
 
-def plot_losses(workdir: Workdir) -> None:
+def plot_losses(workdir: Workdir, focused: bool) -> None:
     from matplotlib.figure import Figure
 
     rows = read_rows(workdir.metrics)
     validated = [row for row in rows if "valid_nats_per_token" in row]
     figure = Figure(figsize=(6.4, 3.6), layout="constrained")
     axes = figure.subplots()
-    axes.plot([row["step"] for row in rows], [row["loss"] for row in rows], ".-", markersize=3, label="training loss")
+    label = "training loss (on focused noise levels, so not the bound)" if focused else "training loss"
+    axes.plot([row["step"] for row in rows], [row["loss"] for row in rows], ".-", markersize=3, label=label)
     bounds = [row["valid_nats_per_token"] for row in validated]
     axes.plot([row["step"] for row in validated], bounds, "o--", label="validation bound (EMA weights)")
     axes.set(xlabel="step", ylabel="nats a token", xlim=(0, None))

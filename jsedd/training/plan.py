@@ -119,7 +119,9 @@ def _devices(pod: Pod, slices: int) -> list:
         raise InputError(f"--slices is {slices}: give 1 or more")
     if not importlib.util.find_spec("libtpu"):
         raise InputError("planning needs the TPU compiler, libtpu, which runs on Linux: pip install 'jax[tpu]'")
-    options = {"chips_per_host_bounds": [1, 1, 1]} if pod.chips == 1 else {}
+    options: dict[str, Any] = {"chips_per_host_bounds": [1, 1, 1]} if pod.chips == 1 else {}
+    if pod.chip.counted_per_chip == 2:
+        options["chip_config_name"] = "megacore"  # A chip's two cores are one device, as on a real pod.
     name = f"{pod.chip.generation}:{pod.topology}"
     return topologies.get_topology_desc(name, "tpu", num_slices=slices, **options).devices
 
@@ -159,13 +161,14 @@ def _compile(lowered: Any, arguments: int) -> tuple[int, int, str]:
     try:
         compiled = lowered.compile()
     except jax.errors.JaxRuntimeError as error:
-        used = re.search(r"(?:Used|temporaries \() ?([\d.]+)([KMGT])", str(error))
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise InputError(
                 f"the TPU compiler refuses this config ({one_line(error)}): change what it names"
             ) from None
-        open("/tmp/w/oom.txt", "w").write(str(error))
-        return arguments, int(float(used[1]) * _UNITS[used[2]]) - arguments if used else 0, ""
+        # The compiler names either the temporaries or the total.
+        size = re.search(r"(Used|temporaries) \(?([\d.]+)([KMGT])", str(error))
+        needed = int(float(size[2]) * _UNITS[size[3]]) - arguments * (size[1] == "Used") if size else 0
+        return arguments, max(needed, 0), ""
     memory = compiled.memory_analysis()
     return memory.argument_size_in_bytes, memory.temp_size_in_bytes, compiled.as_text()
 

@@ -56,7 +56,7 @@ def train(config: Config | str, workdir: storage.PathLike) -> Model:
             steps = folder.checkpoints.steps()
             kept = f"the checkpoint of step {steps[-1]:,} is intact" if steps else "nothing was saved"
             raise NonFiniteError(f"{error}; {kept}: lower optimizer.learning_rate and run again") from None
-        hosts.on_first(lambda: plot_losses(folder))
+        hosts.on_first(lambda: plot_losses(folder, settings.optimizer.focus > 0))
         return loop.model()
 
 
