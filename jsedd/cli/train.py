@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from jsedd.errors import InputError
     from jsedd.formats.workdir import Workdir
-    from jsedd.training.config import flatten, load_config
-    from jsedd.training.run import train
+    from jsedd.training.config import load_config
+    from jsedd.training.run import own_config, train
 
     if options.data == "":
         raise InputError("--data is empty: name a file, a folder or a glob, or leave the flag out")
@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> None:
     overrides = {f"data.{key}": value for key, value in flags.items() if value is not None} | options.overrides
     workdir = Workdir(options.workdir)
     own = options.config is None and workdir.exists()
-    train(flatten(workdir.read().config if own else load_config(options.config or "tiny")) | overrides, options.workdir)
+    train(own_config(workdir, overrides) if own else load_config(options.config or "tiny", overrides), options.workdir)
 
     folder = shlex.quote(options.workdir)
     steps = max(workdir.checkpoints.steps())

@@ -5,7 +5,7 @@ import contextlib
 import jax
 import numpy as np
 
-from jsedd import console, hosts, storage
+from jsedd import console, hosts, sharding, storage
 from jsedd.data.corpus import open_corpus
 from jsedd.errors import InputError, NonFiniteError
 from jsedd.formats.loading import Stored, open_model
@@ -14,7 +14,7 @@ from jsedd.inference.model import Model
 from jsedd.networks.functional import Weights
 from jsedd.networks.specs import Placement
 from jsedd.training.claim import Claim
-from jsedd.training.config import Config, load_config, to_settings
+from jsedd.training.config import Config, flatten, load_config, to_settings
 from jsedd.training.design import design
 from jsedd.training.loop import Loop
 from jsedd.training.metrics import plot_losses
@@ -58,6 +58,18 @@ def train(config: Config | str, workdir: storage.PathLike) -> Model:
             raise NonFiniteError(f"{error}; {kept}: lower optimizer.learning_rate and run again") from None
         hosts.on_first(lambda: plot_losses(folder, settings.optimizer.focus > 0))
         return loop.model()
+
+
+def own_config(workdir: Workdir, overrides: dict[str, str]) -> Config:
+    """The stored config, with overrides. Its mesh belongs to the old devices, and is dropped if these are others."""
+    stored = workdir.read().config
+    config = flatten(stored) | overrides
+    mesh = to_settings(config).mesh
+    try:
+        sharding.make_mesh(mesh.data, mesh.fsdp, mesh.tensor)
+    except InputError:
+        return flatten({**stored, "mesh": {}}) | overrides
+    return config
 
 
 def _check_choices(settings: Settings) -> None:

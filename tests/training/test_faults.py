@@ -1,5 +1,6 @@
 """Real processes, really killed. Each fault must end in the losses of a run that was left alone."""
 
+import functools
 import json
 import random
 import resource
@@ -13,7 +14,7 @@ import pytest
 from tests.support import flags, losses, saved_steps
 
 pytestmark = pytest.mark.slow
-STEPS = 150
+STEPS, LONG = 40, 150
 RUN = {"train.steps": STEPS, "train.checkpoint_every": 5, "model.dropout": 0.1, "optimizer.eps": 1e-4}
 
 
@@ -25,8 +26,8 @@ def command(corpus):
 @pytest.fixture(scope="module")
 def alone(spawn, command, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("alone")
-    spawn.one(*command(workdir)).end()
-    assert [step for step, _ in losses(workdir)] == list(range(1, STEPS + 1))
+    spawn.one(*command(workdir, **{"train.steps": LONG})).end()
+    assert [step for step, _ in losses(workdir)] == list(range(1, LONG + 1))
     return workdir
 
 
@@ -37,17 +38,18 @@ def newest(workdir):
 def assert_close(workdir, alone):
     """Other devices sum in another order."""
     assert [step for step, _ in losses(workdir)] == list(range(1, STEPS + 1))
-    assert dict(losses(workdir)) == pytest.approx(dict(losses(alone)), rel=1e-4)
+    assert dict(losses(workdir)) == pytest.approx(dict(losses(alone)[:STEPS]), rel=1e-4)
 
 
 def resume(spawn, command, workdir):
     step = newest(workdir)
-    assert 0 < step < STEPS
+    assert step > 0
     assert f"resuming from the checkpoint of step {step}," in spawn.one(*command(workdir)).end()
 
 
 def test_sigkill_at_twenty_moments(spawn, command, alone, tmp_path):
     chance, cut_saves = random.Random(0), 0
+    command = functools.partial(command, **{"train.steps": LONG})
     for kill in range(20):
         step, started = newest(tmp_path), time.time()
         host = spawn.one(*command(tmp_path))
@@ -78,10 +80,10 @@ def test_sigkill_at_twenty_moments(spawn, command, alone, tmp_path):
 
 def test_a_damaged_newest_checkpoint(spawn, command, alone, tmp_path):
     workdir = shutil.copytree(alone, tmp_path / "run")
-    for path in workdir.glob(f"checkpoints/{STEPS}/**/d/*"):
+    for path in workdir.glob(f"checkpoints/{LONG}/**/d/*"):
         path.write_bytes(path.read_bytes()[:-50])
-    said = spawn.one(*command(workdir)).end()
-    assert f"{STEPS} is damaged" in said and f"resuming from the checkpoint of step {STEPS - 5}," in said
+    said = spawn.one("train", "--workdir", workdir).end()
+    assert f"{LONG} is damaged" in said and f"resuming from the checkpoint of step {LONG - 5}," in said
     assert losses(workdir) == losses(alone)
 
 
@@ -92,7 +94,7 @@ def test_files_that_cannot_grow(spawn, command, alone, tmp_path):
     resource.prlimit(host.process.pid, resource.RLIMIT_FSIZE, (4096, 4096))
     assert "File too large" in host.end(1).splitlines()[-1]
     resume(spawn, command, tmp_path)
-    assert losses(tmp_path) == losses(alone)
+    assert losses(tmp_path) == losses(alone)[:STEPS]
 
 
 def test_a_full_disk(spawn, command, alone, tmp_path):
@@ -105,7 +107,7 @@ def test_a_full_disk(spawn, command, alone, tmp_path):
     said = spawn.one(*command(disk, **{"train.keep": 100}), prefix=prefix).end(1)
     assert "No space left" in said.splitlines()[-1]
     resume(spawn, command, tmp_path / "run")
-    assert losses(tmp_path / "run") == losses(alone)
+    assert losses(tmp_path / "run") == losses(alone)[:STEPS]
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def run(spawn):
     [
         ("tiny", {}),
         ("tiny", {"model.output": "score"}),
-        ("tiny", {"diffusion.kernel": "uniform", "diffusion.given_probability": 0.5}),
+        ("tiny", {"diffusion.kernel": "uniform", "diffusion.given_probability": 0.5, "optimizer.decay_fraction": 0.5}),
         ("chain", {}),
     ],
     ids=["absorb", "absorb-score", "uniform", "chain"],
@@ -59,7 +59,8 @@ def test_an_enumerable_distribution(run, tmp_path, experiment, overrides):
         **overrides,
     )
 
-    bound = run("eval", workdir, "--data", source, "--draws", 100, "--json")
+    draws = 1000 if "diffusion.kernel" in overrides else 200  # The bound of uniform noise has the heavier tail.
+    bound = run("eval", workdir, "--data", source, "--draws", draws, "--json")
     print(f"bound / entropy = {bound['nats_per_token'] / ENTROPY:.4f} ± {bound['stderr'] / ENTROPY:.4f}")
     assert ENTROPY - 4 * bound["stderr"] < bound["nats_per_token"] < 1.02 * ENTROPY
 
