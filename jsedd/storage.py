@@ -23,9 +23,12 @@ def as_path(path: PathLike) -> epath.Path:
     if not os.fspath(path).startswith("gs://"):
         raise InputError(f"{path}: only local paths and gs:// are supported; copy it to one of those")
     try:
+        import fsspec.config
         import gcsfs  # noqa: F401
     except ImportError:
         raise InputError(f"{path}: reading a bucket needs gcsfs; run `pip install gcsfs`") from None
+    # gcsfs would keep a listing for ever, while TensorStore and other hosts write behind its back.
+    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
     return epath.Path(path)
 
 

@@ -84,11 +84,13 @@ class Blueprint:
     @classmethod
     def from_record(cls, record: Any, origin: object) -> "Blueprint":
         try:
+            sizes = {key: record[key] for key in ("vocab_size", "length")}
+            sizes |= {key: record["architecture"][key] for key in ("width", "blocks", "heads", "time_width")}
+            for key, size in sizes.items():
+                if not isinstance(size, int) or size < (key != "time_width"):
+                    raise ValueError(f"its {key} is {size!r}, not a positive integer")
             blueprint = cls(**{**record, "architecture": Architecture(**record["architecture"])})
-            sizes = [blueprint.vocab_size, blueprint.length, *list(asdict(blueprint.architecture).values())[:3]]
-            if not all(isinstance(size, int) and size > 0 for size in sizes):
-                raise ValueError(f"the sizes {sizes} are not all positive integers")
             blueprint.loss  # noqa: B018
-        except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
+        except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{origin} does not describe a model ({error}): restore it from a copy") from None
         return blueprint
