@@ -32,5 +32,5 @@ def test_every_config_key_and_experiment_is_described():
 
 
 def test_links_lead_somewhere():
-    links = [page.parent / link for page, text in PAGES.items() for link in re.findall(r"\]\((?!http)([^)#]+)", text)]
+    links = [page.parent / link for page, text in PAGES.items() for link in re.findall(r"\]\(([\w./-]{3,})[)#]", text)]
     assert links and [link for link in links if not link.exists()] == []

@@ -1,11 +1,7 @@
 """The command line. A command's file has `add_arguments` and `run`, and imports JAX only inside `run`."""
 
 import argparse
-import ctypes
-import glob
-import logging
 import os
-import platform
 import signal
 import sys
 import warnings
@@ -14,7 +10,7 @@ from typing import NoReturn
 
 import jsedd
 from jsedd import console
-from jsedd.cli import evaluate, export, plan, sample, train
+from jsedd.cli import evaluate, export, plan, process, sample, train
 from jsedd.cli.options import pop_overrides
 from jsedd.errors import InputError, JseddError, one_line
 
@@ -71,26 +67,10 @@ def _dispatch(arguments: list[str]) -> int:
 
 def program() -> NoReturn:
     """`main`, with the settings that suit a process of jsedd's own."""
-    # Orbax logs tracebacks for an error that it also raises, and the Hub's client logs every retry.
-    for name in ("absl", "asyncio", "huggingface_hub.utils._http", "huggingface_hub.file_download"):
-        logging.getLogger(name).disabled = True
-    sys.unraisablehook = lambda event: "loop is closed" in str(event.exc_value) or sys.__unraisablehook__(event)
-    # Once `plan` has had libtpu installed, JAX starts it on any machine, and it would ask the cloud's metadata host.
-    if not (glob.glob("/dev/accel[0-9]*") or glob.glob("/dev/vfio/[0-9]*")):
-        os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
-    _keep_freed_memory()
+    process.quieten_libraries()
+    process.stay_offline_without_a_tpu()
+    process.keep_freed_memory()
     sys.exit(main())
-
-
-def _keep_freed_memory() -> None:
-    """On a CPU, XLA allocates a step's temporaries afresh each time, and glibc would fault every page in again.
-
-    This has to precede JAX's threads. It leaves them one arena to share, which suits only a small machine.
-    """
-    if platform.libc_ver()[0] == "glibc" and len(os.sched_getaffinity(0)) <= 16:
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for parameter, value in {trim_threshold: 2**30, mmap_max: 0, arena_max: 1}.items():
-            ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def _report(message: str, exit_code: int) -> int:

@@ -58,19 +58,19 @@ def open_model(
     folder = _locate(os.fspath(model))
     workdir, config = Workdir(folder), folder / exports.CONFIG
     is_run = (folder / authors.RUN_CONFIG).exists()
-    if not (workdir.exists() or is_run or config.exists()):
-        raise InputError(f"{model} is not a model: give a workdir, an exported folder, a SEDD folder or a Hub id")
-    if not workdir.exists() and (step is not None or (raw_weights and not is_run)):
-        raise InputError(f"{model} holds one set of weights: leave out --step and --raw-weights")
+    home: epath.Path | None = folder  # Of the tokenizer.
     if workdir.exists():
-        blueprint, weights = _open_workdir(workdir, step, raw_weights)
+        (blueprint, weights), home = _open_workdir(workdir, step, raw_weights), workdir.tokenizer
+    elif not (is_run or config.exists()):
+        raise InputError(f"{model} is not a model: give a workdir, an exported folder, a SEDD folder or a Hub id")
+    elif step is not None or (raw_weights and not is_run):
+        raise InputError(f"{model} holds one set of weights: leave out --step and --raw-weights")
     elif not is_run and _is_ours(config):
         blueprint, weights = _open_export(folder)
     else:
         blueprint, weights = _open_authors(folder, is_run, raw_weights)
-    home = workdir.tokenizer if workdir.exists() else folder
-    own = workdir.exists() or (not is_run and _is_ours(config)) or (home / base_tokenizer.RECORD).exists()
-    return Stored(blueprint, _tokenizer(tokenizer, home if own else None, blueprint.vocab_size), weights)
+        home = folder if (folder / base_tokenizer.RECORD).exists() else None
+    return Stored(blueprint, _tokenizer(tokenizer, home, blueprint.vocab_size), weights)
 
 
 def _locate(name: str) -> epath.Path:

@@ -13,6 +13,15 @@ from jsedd.inference.blueprint import Blueprint
 from jsedd.networks.specs import Architecture
 from jsedd.training.settings import Diffusion, Settings
 
+_ONLY_WITH = {
+    "rates": ("kernel", ["matrix"]),
+    "sigma_min": ("schedule", ["geometric"]),
+    "sigma_max": ("schedule", ["geometric"]),
+    "alphas": ("objective", ["masking_chain"]),
+    "steps": ("objective", ["masking_chain", "d3pm"]),
+    "cross_entropy": ("objective", ["d3pm"]),
+}
+
 
 def design(settings: Settings, token_counts: np.ndarray, tokenizer: Tokenizer | None) -> Blueprint:
     """Without a tokenizer, an alphabet is taken to be the first tokens."""
@@ -23,10 +32,9 @@ def design(settings: Settings, token_counts: np.ndarray, tokenizer: Tokenizer | 
     timed = model.time_input or not process.masks or model.output != "denoiser"
     if model.convolution and model.convolution % 2 == 0:
         raise InputError(f"model.convolution={model.convolution} has no centre: give an odd width, or 0 for none")
-    if diffusion.rates and diffusion.kernel != "matrix":
-        raise InputError("diffusion.rates is set but unused: set diffusion.kernel=matrix, or diffusion.rates=[]")
-    if diffusion.alphas and objective != "masking_chain":
-        raise InputError("diffusion.alphas is set but unused: set diffusion.objective=masking_chain")
+    _refuse_unused(replace(diffusion, schedule=schedule))
+    geometric = {"sigma_min": diffusion.sigma_min, "sigma_max": diffusion.sigma_max}
+    hybrid = {"steps": diffusion.steps, "cross_entropy": diffusion.cross_entropy}
     tables = {
         "unigram": lambda: (token_counts + 1).tolist(),
         "matrix": lambda: _rate_matrix(diffusion, vocab_size, tokenizer).tolist(),
@@ -49,21 +57,23 @@ def design(settings: Settings, token_counts: np.ndarray, tokenizer: Tokenizer | 
         kernel=diffusion.kernel,
         kernel_table=tables[diffusion.kernel]() if diffusion.kernel in tables else None,
         schedule=schedule,
-        schedule_options={"sigma_min": diffusion.sigma_min, "sigma_max": diffusion.sigma_max}
-        if schedule == "geometric"
-        else {},
+        schedule_options=geometric if schedule == "geometric" else {},
         output=model.output,
         # The same loss with less variance, where the network has no use for a time.
         objective="counted_masks" if objective == "score_entropy" and not timed else objective,
-        objective_options={"steps": diffusion.steps, "cross_entropy": diffusion.cross_entropy}
-        if objective == "d3pm"
-        else {},
+        objective_options=hybrid if objective == "d3pm" else {},
     )
     if objective == "masking_chain":
         equal_steps = MaskingChain.from_schedule(blueprint.diffusion.schedule, diffusion.steps, vocab_size)
         blueprint = replace(blueprint, alphas=list(diffusion.alphas) or equal_steps.alphas.tolist())
     blueprint.loss  # noqa: B018 - Building it checks that the choices go together.
     return blueprint
+
+
+def _refuse_unused(diffusion: Diffusion) -> None:
+    for key, (choice, values) in _ONLY_WITH.items():
+        if getattr(diffusion, key) != getattr(Diffusion(), key) and getattr(diffusion, choice) not in values:
+            raise InputError(f"diffusion.{key} is set but unused: leave it out, or set diffusion.{choice}={values[0]}")
 
 
 def fine_tuned(initial: Blueprint, settings: Settings) -> Blueprint:

@@ -112,11 +112,8 @@ class Loop:
             }
         if logs or bound is not None:
             self._log(row, samples, bar)
-        if (
-            stopping
-            or self._is_due(self.schedule.checkpoint_every)
-            or (bound is not None and bound < self.saver.best_bound)
-        ):
+        is_best = bound is not None and bound < self.saver.best_bound
+        if stopping or is_best or self._is_due(self.schedule.checkpoint_every):
             if self.metrics:
                 self.metrics.flush()  # First, so that no checkpoint is ever ahead of the log.
             self.saver.save(self.step, self.state, bound)

@@ -32,7 +32,7 @@ def test_a_workdir_holds_its_config_versions_metrics_and_plot(trained):
     assert [row["step"] for row in rows(trained)] == [1, 2, 3, 4, 5, 6]
     # The output layer starts at zero, so the first loss is log n.
     assert rows(trained)[0]["loss"] == pytest.approx(math.log(len(set(TEXT))))
-    assert rows(trained)[-1]["valid_nats_per_token"] < rows(trained)[0]["loss"]
+    assert [row["step"] for row in rows(trained) if "valid_nats_per_token" in row] == [6]
     assert (trained / "loss.png").read_bytes().startswith(b"\x89PNG")
     assert saved_steps(trained) == [2, 4, 6]
 

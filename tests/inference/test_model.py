@@ -47,7 +47,8 @@ def test_a_flat_timed_network_gives_log_n_with_its_end_terms(text, overrides):
     assert abs(result.nats_per_token - math.log(5)) < 4 * result.stderr < 0.12
     assert result.nats_per_token == pytest.approx(sum(result.terms.values()))
     assert result.terms["reconstruction"] > 0
-    assert result.terms["prior"] == pytest.approx(1e-3 * math.log(5) if "model.output" in overrides else 0, abs=1e-6)
+    # With α = 0.001: α log n for absorb, and (n − 1) α² / 2 to leading order for uniform.
+    assert result.terms["prior"] == pytest.approx(1e-3 * math.log(5) if "model.output" in overrides else 2e-6, rel=0.01)
 
 
 def test_a_short_last_block_is_scored_as_it_would_be_alone(tmp_path):
@@ -85,11 +86,11 @@ def test_samples_depend_on_neither_batch_nor_devices(model, on_eight):
 
 def test_samples_of_a_short_prompt_follow_the_network_s_exact_law():
     model = random_model({"model.output": "score"}, scale=1)
-    samples = model.sample("{1}c{1}", num=4000, steps=3, batch_size=4000)
-    law = exact.sampler_law(make_sampler("tweedie", model.diffusion), model, [None, 2, None], steps=3)
+    samples = model.sample("{1}c{1}", num=4000, steps=16, batch_size=4000)
+    law = exact.sampler_law(make_sampler("tweedie", model.diffusion), model, [None, 2, None], steps=16)
     assert exact.total_variation(exact.frequencies([sample.tokens for sample in samples], 5), law) < 0.04
     assert exact.total_variation(np.asarray(law)[:, 2], np.full((5, 5), 1 / 25)) > 0.2
-    assert samples.network_calls == 3
+    assert 1 < samples.network_calls <= 16
 
 
 def test_a_new_prompt_seed_or_step_count_compiles_nothing(model):

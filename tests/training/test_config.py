@@ -99,6 +99,7 @@ def test_an_alphabet_names_the_rows_of_the_rates():
         ({"diffusion.objective": "masking_chain", "diffusion.alphas": [1, 0.2, 0.4, 0]}, "strictly decrease"),
         ({"diffusion.objective": "masking_chain", "diffusion.kernel": "uniform"}, "diffusion.kernel=absorb"),
         ({"diffusion.alphas": [1, 0]}, "unused"),
+        ({"diffusion.sigma_max": 5}, "diffusion.schedule=geometric"),
         ({"model.heads": 3}, "model.heads=3"),
         ({"model.convolution": 4}, "odd"),
     ],

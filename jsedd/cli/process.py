@@ -1,0 +1,32 @@
+"""Settings for the whole process, which a command may make and a library may not. They precede JAX's import."""
+
+import ctypes
+import glob
+import logging
+import os
+import platform
+import sys
+
+
+def quieten_libraries() -> None:
+    """Orbax logs tracebacks for an error that it also raises, and the Hub's client logs every retry."""
+    for name in ("absl", "asyncio", "huggingface_hub.utils._http", "huggingface_hub.file_download"):
+        logging.getLogger(name).disabled = True
+    sys.unraisablehook = lambda event: "loop is closed" in str(event.exc_value) or sys.__unraisablehook__(event)
+
+
+def stay_offline_without_a_tpu() -> None:
+    """Where libtpu is installed, as for `plan`, JAX starts it, and it would ask the cloud's metadata host."""
+    if not (glob.glob("/dev/accel[0-9]*") or glob.glob("/dev/vfio/[0-9]*")):
+        os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
+
+
+def keep_freed_memory() -> None:
+    """On a CPU, XLA allocates a step's temporaries afresh each time, and glibc would fault every page in again.
+
+    This leaves all threads one arena to share, which suits only a small machine.
+    """
+    if platform.libc_ver()[0] == "glibc" and len(os.sched_getaffinity(0)) <= 16:
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for parameter, value in {trim_threshold: 2**30, mmap_max: 0, arena_max: 1}.items():
+            ctypes.CDLL(None).mallopt(parameter, value)
