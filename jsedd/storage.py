@@ -22,11 +22,8 @@ def as_path(path: PathLike) -> epath.Path:
         return epath.Path(os.path.abspath(os.path.expanduser(path)))
     if not os.fspath(path).startswith("gs://"):
         raise InputError(f"{path}: only local paths and gs:// are supported; copy it to one of those")
-    try:
-        import fsspec.config
-        import gcsfs  # noqa: F401
-    except ImportError:
-        raise InputError(f"{path}: reading a bucket needs gcsfs; run `pip install gcsfs`") from None
+    import fsspec.config
+
     # gcsfs would keep a listing for ever, while TensorStore and other hosts write behind its back.
     fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
     return epath.Path(path)
