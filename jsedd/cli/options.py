@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 from typing import TYPE_CHECKING, Any
 
 from jsedd import console
@@ -48,7 +49,10 @@ def load_model(options: argparse.Namespace) -> "Model":
 
 
 def add_distributed(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--distributed", action="store_true", help="be one of the hosts of a pod or a cluster")
+    explanation = "be one of the hosts of a pod or a cluster (implied by JAX_NUM_PROCESSES)"
+    parser.add_argument(
+        "--distributed", action="store_true", default="JAX_NUM_PROCESSES" in os.environ, help=explanation
+    )
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

@@ -33,6 +33,8 @@ def train(config: Config | str, workdir: storage.PathLike) -> Model:
     settings = to_settings(load_config(config) if isinstance(config, str) else config)
     placement = make_placement(settings)
     _check_choices(settings)
+    if jax.process_count() > 1 and not jax.distributed.is_initialized():
+        raise InputError("this is one of a pod's hosts: add --distributed, or call jax.distributed.initialize() first")
     if not str(workdir):
         raise InputError("the workdir's path is empty: name a folder")
     folder = Workdir(workdir)

@@ -132,6 +132,15 @@ def test_a_bad_config_creates_nothing(train, tmp_path, key, value):
     assert not (tmp_path / "run").exists()
 
 
+def test_hosts_that_are_not_connected_are_told_how(train, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("JAX_NUM_PROCESSES", "2")
+        patch.delenv("JAX_COORDINATOR_ADDRESS", raising=False)
+        train(tmp_path, code=2, says=["JAX_COORDINATOR_ADDRESS=HOST:PORT"])
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    train(tmp_path, code=2, says=["--distributed"])
+
+
 def test_someone_else_s_files_are_not_overwritten(train, tmp_path):
     (tmp_path / "metrics.jsonl").write_text("mine")
     train(tmp_path, code=2, says=["metrics.jsonl", "new folder"])
