@@ -17,7 +17,15 @@ TABLE[1, 2, 0] += 0.2
 TABLE[2, 0, 1] += 0.1
 TABLE[0, 0, 0] += 0.2
 ENTROPY = -(TABLE * np.log(TABLE)).sum() / 3
-ENUMERABLE = {"model.width": 48, "model.blocks": 2, "train.batch_size": 256, "train.steps": 1000, "train.samples": 0}
+ENUMERABLE = {
+    "model.width": 32,
+    "model.heads": 2,
+    "model.blocks": 2,
+    "optimizer.decay_fraction": 0.8,
+    "train.batch_size": 1024,
+    "train.steps": 1000,
+    "train.samples": 0,
+}
 
 
 @pytest.fixture
@@ -35,7 +43,8 @@ def run(spawn):
     [
         ("tiny", {}),
         ("tiny", {"model.output": "score"}),
-        ("tiny", {"diffusion.kernel": "uniform", "diffusion.given_probability": 0.5, "optimizer.decay_fraction": 0.5}),
+        # Uniform noise learns the scores at low noise from the few tokens that moved, so it needs more examples.
+        ("tiny", {"diffusion.kernel": "uniform", "diffusion.given_probability": 0.5, "train.steps": 2000}),
         ("chain", {}),
     ],
     ids=["absorb", "absorb-score", "uniform", "chain"],
@@ -55,8 +64,7 @@ def test_an_enumerable_distribution(run, tmp_path, experiment, overrides):
         source,
         "--valid",
         source,
-        **ENUMERABLE,
-        **overrides,
+        **(ENUMERABLE | overrides),
     )
 
     draws = 1000 if "diffusion.kernel" in overrides else 200  # The bound of uniform noise has the heavier tail.
