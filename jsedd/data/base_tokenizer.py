@@ -28,10 +28,14 @@ class Tokenizer(abc.ABC):
 
     def encode_checked(self, text: str) -> tuple[np.ndarray, bool]:
         """The ids, and whether they stand for exactly the bytes of `text`."""
+        ids = self.encode_unchecked(text)
+        return ids, self._keeps(text, ids)
+
+    def encode_unchecked(self, text: str) -> np.ndarray:
+        """The ids, sooner, since nobody is warned if they lose text."""
         if not text.isascii() and (half := SURROGATE.search(text)):
             raise InputError(f"{half[0]!a} is a stray byte, not a character: give the text as UTF-8")
-        ids = np.asarray(self._encode(text), np.int32)
-        return ids, self._keeps(text, ids)
+        return np.asarray(self._encode(text), np.int32)
 
     def decode(self, ids: ArrayLike) -> str:
         """The text of `ids`. An end-of-text is a line feed, and bytes that form no character are U+FFFD."""

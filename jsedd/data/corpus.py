@@ -27,7 +27,7 @@ SENTENCEPIECE_SIZE = 4096
 @dataclass(frozen=True)
 class Tokens:
     ids: np.ndarray  # A 1-D stream, or 2-D with one sequence a row.
-    num_bytes: int | None  # Of the text in UTF-8, an end-of-text as one. None for .npy files, or if text was lost.
+    num_bytes: int | None  # Of the text in UTF-8, an end-of-text as one. None for ids, a protocol or lost text.
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ class Corpus:
         return counts
 
 
-def tokenize(source: Source, tokenizer: Tokenizer) -> Tokens:
-    """Every token of `source`, in a file that lasts as long as the process."""
-    encoded = encode_source(source, tokenizer, storage.scratch_folder() / "tokens.bin")
+def tokenize(source: Source, tokenizer: Tokenizer, length: int = 1024) -> Tokens:
+    """Every token of `source`, or its protocol's blocks of `length`, in a file that lasts as long as the process."""
+    encoded = encode_source(source, tokenizer, storage.scratch_folder() / "tokens.bin", length)
     return Tokens(encoded.ids, encoded.bytes_from(0, tokenizer))
 
 
@@ -74,13 +74,13 @@ def build_corpus(
         tokenizer = _make_tokenizer(tokenizer, [train, valid] if valid else [train], vocab_size)
 
     folder.mkdir(parents=True, exist_ok=True)
-    whole = encode_source(train, tokenizer, folder / "train.bin")
+    whole = encode_source(train, tokenizer, folder / "train.bin", length)
     end = len(whole.ids) - (0 if valid else _held_out(whole.ids, valid_fraction))
     _check_trainable(train, whole.ids, end, length)
     total, after = whole.bytes_from(0, tokenizer), whole.bytes_from(end, tokenizer)
     record["train"] = _entry(whole.ids[:end], None if total is None or after is None else total - after)
     if valid:
-        given = encode_source(valid, tokenizer, folder / "valid.bin")
+        given = encode_source(valid, tokenizer, folder / "valid.bin", length)
         record["valid"] = _entry(given.ids, given.bytes_from(0, tokenizer))
     else:
         record["valid"] = _entry(whole.ids[end:], after)

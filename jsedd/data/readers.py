@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from jsedd.data.protocols import Protocol
 from jsedd.data.textfile import CHUNK, LONGEST_ROW, SURROGATE, TextFile
 from jsedd.errors import InputError
 
@@ -18,6 +19,20 @@ class Piece(NamedTuple):
     text: str
     place: str  # For messages: the file, and the row's line if it has rows.
     first: bool  # Whether a document starts here.
+    prompt: bool = False  # Whether this is text that is given, and the rest of the document continues it.
+
+
+class Row(NamedTuple):
+    """A document that is held whole."""
+
+    text: str
+    place: str
+    prompt: str = ""
+
+
+class Fields(NamedTuple):
+    text: str = ""  # "" takes "text", or the only one that holds strings.
+    prompt: str = ""  # "" for none.
 
 
 # Best first. Subword tokenizers do not merge across these points, so cutting there changes no token.
@@ -42,35 +57,55 @@ def cut(parts: Iterable[str], place: str, size: int = CHUNK) -> Iterator[Piece]:
         yield Piece(text, place, first)
 
 
-def read_text(file: TextFile, field: str) -> Iterator[Piece]:
+def row_pieces(rows: Iterable[Row], protocol: Protocol | None) -> Iterator[Piece]:
+    """Blank rows are skipped, except under a protocol, where an empty one is one empty piece."""
+    for text, place, prompt in rows:
+        if protocol:
+            text = protocol.detokenize(text)
+            yield from cut([text], place) if text else [Piece("", place, True)]
+        elif text.strip():
+            yield from (piece._replace(prompt=True) for piece in cut([prompt], place))
+            yield from (piece._replace(first=False) if prompt else piece for piece in cut([text], place))
+
+
+def read_text(file: TextFile) -> Iterator[Piece]:
     """The whole file is one document."""
     if not all(chunk.isspace() for chunk in file.chunks()):
         yield from cut(file.chunks(), str(file.path))
 
 
-def read_jsonl(file: TextFile, field: str) -> Iterator[Piece]:
+def read_lines(file: TextFile, protocol: Protocol) -> Iterator[Row]:
+    return (Row(protocol.row(line), file.place(number)) for number, line in enumerate(file.lines(), 1))
+
+
+def read_jsonl(file: TextFile, fields: Fields) -> Iterator[Row]:
     """A document a row. The first row settles the field."""
-    guessing = not field
+    field, guessing = fields.text, not fields.text
     for number, line in enumerate(file.lines(), 1):
         if not (line := line.removeprefix("\ufeff").strip()):  # Files joined by `cat` keep their marks.
             continue
         place = file.place(number)
         row = _json_object(line, place)
         if field not in row or not field:
-            strings = [name for name, value in row.items() if isinstance(value, str)]
-            field = _choose_field(field, list(row), strings, place, "fix the row, or choose with --field NAME")
+            strings = [name for name, value in row.items() if isinstance(value, str) and name != fields.prompt]
+            field = choose_field(field, list(row), strings, place, "fix the row, or choose with --field NAME")
         if guessing and field != "text" and "text" in row:
             raise InputError(
                 f"{place}: has a field 'text', and the rows above only {field!r}; choose with --field NAME"
             )
-        text = row[field]
-        if not isinstance(text, str):
-            found = "null" if text is None else f"of type {type(text).__name__}"
-            raise InputError(f"{place}: field {field!r} is {found}, not a string; fix the row or use --field NAME")
-        if half := SURROGATE.search(text):
-            raise InputError(f"{place}: {half[0]!a} is half of a surrogate pair, not a character; remove it")
-        if text.strip():
-            yield from cut([text], place)
+        prompt = choose_prompt(fields.prompt, list(row), field, place)
+        given = _string(row, prompt, place, "--prompt-field") if prompt else ""
+        yield Row(_string(row, field, place, "--field"), place, given)
+
+
+def _string(row: dict[str, object], field: str, place: str, flag: str) -> str:
+    text = row[field]
+    if not isinstance(text, str):
+        found = "null" if text is None else f"of type {type(text).__name__}"
+        raise InputError(f"{place}: field {field!r} is {found}, not a string; fix the row or use {flag} NAME")
+    if not text.isascii() and (half := SURROGATE.search(text)):
+        raise InputError(f"{place}: {half[0]!a} is half of a surrogate pair, not a character; remove it")
+    return text
 
 
 def _json_object(line: str, place: str) -> dict[str, object]:
@@ -90,7 +125,7 @@ def _json_object(line: str, place: str) -> dict[str, object]:
     raise InputError(f"{place}: {cause}; each line must be one whole object ({example})")
 
 
-def read_table(file: TextFile, field: str) -> Iterator[Piece]:
+def read_table(file: TextFile, fields: Fields) -> Iterator[Row]:
     """CSV or TSV with a header: a document a row."""
     rows = _table_rows(file)
     head = list(itertools.islice(rows, 100))
@@ -100,13 +135,17 @@ def read_table(file: TextFile, field: str) -> Iterator[Piece]:
     strings = [name for i, name in enumerate(header) if any(_is_words(row[i]) for _, row in head[1:])]
     if any(name and not _COLUMN_NAME.fullmatch(name) for name in header):
         strings = []  # This may be a first row of data, which a guess would drop.
-    name = _choose_field(field, header, strings, place, "start the file with its header, and choose with --field NAME")
-    if header.count(name) > 1:
-        raise InputError(f"{place}: several columns are named {name!r}; rename all but one")
-    column = header.index(name)
+    cure = "start the file with its header, and choose with --field NAME"
+    field = choose_field(
+        fields.text, header, [name for name in strings if not name or name != fields.prompt], place, cure
+    )
+    prompt = choose_prompt(fields.prompt, header, field, place)
+    for name in [field, prompt] if prompt else [field]:
+        if header.count(name) > 1:
+            raise InputError(f"{place}: several columns are named {name!r}; rename all but one")
+    column = header.index(field)
     for place, row in itertools.chain(head[1:], rows):
-        if row[column].strip():
-            yield from cut([row[column]], place)
+        yield Row(row[column], place, row[header.index(prompt)] if prompt else "")
 
 
 _COLUMN_NAME = re.compile(r"[^\W\d][\w.-]{0,30}(?<!\.)( [\w-]{1,15})?")
@@ -160,7 +199,7 @@ def _has_csv_quotes(file: TextFile) -> bool:
     return True
 
 
-def _choose_field(wanted: str, names: Sequence[str], strings: Sequence[str], place: str, cure: str) -> str:
+def choose_field(wanted: str, names: Sequence[str], strings: Sequence[str], place: str, cure: str) -> str:
     """The field asked for, or else "text", in any case; or else the only one that holds strings."""
     if wanted and wanted in names:
         return wanted
@@ -173,7 +212,15 @@ def _choose_field(wanted: str, names: Sequence[str], strings: Sequence[str], pla
     raise InputError(f"{place}: {cause} among {listed}; {cure}")
 
 
-def read_fasta(file: TextFile, field: str) -> Iterator[Piece]:
+def choose_prompt(wanted: str, names: Sequence[str], field: str, place: str) -> str:
+    """The field that holds the prompt, or "" if none is wanted. `field` holds the text."""
+    prompt = wanted and choose_field(wanted, names, [], place, "fix the data, or choose with --prompt-field NAME")
+    if prompt and prompt == field:
+        raise InputError(f"{place}: {field!r} is both the prompt and the text; change --prompt-field or --field")
+    return prompt
+
+
+def read_fasta(file: TextFile) -> Iterator[Piece]:
     """A document a sequence: upper-cased, without its header or line breaks."""
     for place, parts in itertools.groupby(_residues(file), key=lambda part: part[0]):
         yield from cut((letters for _, letters in parts), place)
@@ -206,13 +253,20 @@ def extension(name: str) -> str:
     return PurePosixPath(name.lower().removesuffix(".gz")).suffix
 
 
-READERS: dict[str, Callable[[TextFile, str], Iterator[Piece]]] = {
+_WITH_FIELDS: dict[str, Callable[[TextFile, Fields], Iterator[Row]]] = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], read_jsonl),
     **dict.fromkeys([".csv", ".tsv"], read_table),
-    **dict.fromkeys([".fasta", ".fa", ".faa", ".fna", ".ffn", ".fas"], read_fasta),
 }
+_FASTA = (".fasta", ".fa", ".faa", ".fna", ".ffn", ".fas")
 
 
-def read(file: TextFile, field: str) -> Iterator[Piece]:
+def read(file: TextFile, fields: Fields, protocol: Protocol | None) -> Iterator[Piece]:
     """Read `file` in the format that its name gives, and as plain text if it gives none."""
-    return READERS.get(extension(file.path.name), read_text)(file, field)
+    kind = extension(file.path.name)
+    if kind in _WITH_FIELDS:
+        return row_pieces(_WITH_FIELDS[kind](file, fields), protocol)
+    if fields.prompt:
+        raise InputError(f"{file.path} has no fields: give JSONL or CSV, or leave out --prompt-field")
+    if kind in _FASTA:
+        return read_fasta(file)
+    return row_pieces(read_lines(file, protocol), protocol) if protocol else read_text(file)

@@ -12,8 +12,9 @@ from etils import epath
 from jsedd import console, storage
 from jsedd.data import readers
 from jsedd.data.embedded import embedded_text
+from jsedd.data.protocols import PROTOCOLS
 from jsedd.data.textfile import TextFile, reading
-from jsedd.errors import InputError
+from jsedd.errors import InputError, choose
 
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -25,6 +26,16 @@ class Source:
     spec: str  # A file, a folder or a glob; "" is the embedded corpus.
     field: str = ""  # The JSONL field or CSV column; "" takes "text", or the only one that holds strings.
     encoding: str = ""  # For files without a byte-order mark; "" is UTF-8.
+    protocol: str = ""  # A name in PROTOCOLS; "" keeps the text as it is.
+    prompt_field: str = ""  # The field whose text comes first in each document, marked as its prompt.
+
+    def __post_init__(self) -> None:
+        if self.protocol:
+            choose(PROTOCOLS, self.protocol, "protocol")
+        if self.protocol and self.prompt_field:
+            raise InputError(f"{self.protocol} packs rows into blocks, which have no prompt: leave out --prompt-field")
+        if not self.spec and (self.protocol or self.prompt_field):
+            raise InputError(f"{self} has no rows for a protocol or --prompt-field: name your own text with --data")
 
     def __str__(self) -> str:
         return self.spec or "the embedded corpus"
@@ -52,6 +63,8 @@ class Source:
             raise InputError(
                 f"{self} mixes token ids ({kinds[True]}) with text ({kinds[False]}): choose one kind with a glob"
             )
+        if True in kinds and (self.protocol or self.prompt_field):
+            raise InputError(f"{self} holds token ids, and a protocol or --prompt-field needs text: leave that out")
         return True in kinds
 
     def digest(self) -> str:
@@ -60,15 +73,19 @@ class Source:
         return digests[0].hex() if len(digests) == 1 else hashlib.sha256(b"".join(digests)).hexdigest()
 
     def pieces(self, activity: str = "reading") -> Iterator[readers.Piece]:
-        """All the text, as a stream, under a progress bar named `activity`."""
+        """All the text, as a stream, under a progress bar named `activity`.
+
+        Under a protocol a document is a detokenised row, and an empty row is one empty piece.
+        """
         if not self.spec:
             yield from readers.cut([embedded_text()], str(self))
             return
         files, empty = self.files(), True
+        fields, protocol = readers.Fields(self.field, self.prompt_field), PROTOCOLS.get(self.protocol)
         with console.progress(activity, sum(file.stat().length for file in files), unit="B") as bar:
             for file in files:
-                for piece in readers.read(TextFile(file, self.encoding, bar.update), self.field):
-                    empty = False
+                for piece in readers.read(TextFile(file, self.encoding, bar.update), fields, protocol):
+                    empty = empty and not piece.text
                     yield piece
         if empty:
             raise InputError(f"{self} is empty, or has only blanks and headers: give a file with text in it")

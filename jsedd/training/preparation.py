@@ -74,7 +74,7 @@ def prepare(settings: Settings, workdir: Workdir, started: bool, initial: Stored
 
 
 def _source(settings: Settings, spec: str) -> Source:
-    return Source(spec, settings.data.field, settings.data.encoding)
+    return Source(spec, settings.data.field, settings.data.encoding, settings.data.protocol)
 
 
 def _changed_data(settings: Settings, stored: RunRecord, has_tokens: bool) -> str | None:
