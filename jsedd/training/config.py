@@ -76,20 +76,29 @@ def load_config(name: str = "tiny", overrides: Mapping[str, Any] | None = None) 
     >>> load_config("medium", {"train.steps": "1e3"}).train.steps
     1000
     """
+    return to_config(to_settings(flatten(ask_experiment(name, "config")) | flatten(overrides or {})))
+
+
+def ask_experiment(name: str, what: str, default: Config | None = None) -> Config:
+    """What the experiment's `get_config` or `get_sweep` returns. With a `default`, it need not have that function."""
     source, _, variant = name.partition(":")
     path = experiments().get(source) or Path(source).expanduser()
     if not path.is_file():
         raise InputError(f"the config {source!r} is neither a file nor an experiment: {suggest(source, experiments())}")
+    function = f"get_{what}"
     try:
-        config = runpy.run_path(str(path))["get_config"](*([variant] if variant else []))
+        defined = runpy.run_path(str(path))
+        if default is not None and function not in defined:
+            return default
+        answer = defined[function](*([variant] if variant else []))
     except JseddError:
         raise
     except Exception as error:  # The user's own code.
-        wanted = "a get_config(variant)" if variant else "a get_config()"
+        wanted = f"a {function}({'variant' if variant else ''})"
         raise InputError(f"the config {name} failed ({one_line(error)}): it needs {wanted} that works") from None
-    if not isinstance(config, ConfigDict | Mapping):
-        raise InputError(f"get_config in {path} returned {type(config).__name__}: return a ConfigDict")
-    return to_config(to_settings(flatten(config) | flatten(overrides or {})))
+    if not isinstance(answer, ConfigDict | Mapping):
+        raise InputError(f"{function} in {path} returned {type(answer).__name__}: return a ConfigDict or a dict")
+    return answer
 
 
 def _checked(key: str, given: Any, kind: type, limits: tuple[float, float] | None) -> Any:

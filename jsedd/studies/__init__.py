@@ -1,0 +1,1 @@
+"""Whole studies: sweeps, reports, and the quality of samples."""
