@@ -11,7 +11,7 @@ from jsedd.training.config import experiments
 ROOT = Path(__file__).parent.parent
 # A module may import its own layer and those after it.
 LAYERS = [
-    "__main__", "cli", "training", "formats", "inference", "data", "networks", "sharding", "diffusion",
+    "__main__", "cli", "studies", "training", "formats", "inference", "data", "networks", "sharding", "diffusion",
     "hosts", "hub", "storage", "console", "tpus", "errors",
 ]  # fmt: skip
 SOURCES = [path for path in (ROOT / "jsedd").rglob("*.py") if path != ROOT / "jsedd/__init__.py"]

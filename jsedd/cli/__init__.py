@@ -10,11 +10,21 @@ from typing import NoReturn
 
 import jsedd
 from jsedd import console
-from jsedd.cli import evaluate, export, plan, process, sample, train
+from jsedd.cli import evaluate, export, judge, plan, prepare, process, report, sample, sweep, train
 from jsedd.cli.options import pop_overrides
 from jsedd.errors import InputError, JseddError, one_line
 
-COMMANDS = {"train": train, "sample": sample, "eval": evaluate, "export": export, "plan": plan}
+COMMANDS = {
+    "train": train,
+    "sample": sample,
+    "eval": evaluate,
+    "judge": judge,
+    "export": export,
+    "prepare": prepare,
+    "plan": plan,
+    "sweep": sweep,
+    "report": report,
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -55,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    overrides = pop_overrides(arguments) if arguments[:1] in (["train"], ["plan"]) else {}
+    overrides = pop_overrides(arguments) if arguments[:1] in (["train"], ["plan"], ["sweep"]) else {}
     options = make_parser().parse_args(arguments, argparse.Namespace(overrides=overrides))
     if not getattr(options, "distributed", False):
         return COMMANDS[options.command].run(options) or 0

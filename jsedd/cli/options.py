@@ -35,8 +35,9 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--encoding", help="of files without a byte-order mark (default: utf-8)")
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a workdir, an exported folder, a SEDD folder or a Hub id")
+def add_model(parser: argparse.ArgumentParser, optional: bool = False) -> None:
+    kinds = "a workdir, an exported folder, a SEDD folder or a Hub id"
+    parser.add_argument("model", metavar="MODEL", nargs="?" if optional else None, help=kinds)
     parser.add_argument("--step", metavar="N|best", help="a workdir's checkpoint (default: the newest)")
     parser.add_argument("--raw-weights", action="store_true", help="the trained weights, not their moving average")
     parser.add_argument("--tokenizer", help="in place of the model's own: a file, a Hub id, or `ids` for none")
@@ -46,6 +47,15 @@ def load_model(options: argparse.Namespace) -> "Model":
     from jsedd.formats.loading import load
 
     return load(options.model, step=options.step, raw_weights=options.raw_weights, tokenizer=options.tokenizer)
+
+
+def add_draw(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--temperature", type=float, default=1.0)
+    parser.add_argument("--top-k", type=int, default=0)
+    parser.add_argument("--top-p", type=float, default=1.0)
+    parser.add_argument("--gumbel32", action="store_true", help="the SEDD authors' draw, which is too sharp")
+    parser.add_argument("--batch-size", type=int, help="samples at a time, over all devices")
 
 
 def add_distributed(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ import dataclasses
 import sys
 
 from jsedd import console
-from jsedd.cli.options import add_distributed, add_json, add_model, load_model, show
+from jsedd.cli.options import add_distributed, add_draw, add_json, add_model, load_model, show
 
 _PASSED_ON = ("num", "length", "steps", "sampler", "seed", "temperature", "top_k", "top_p", "gumbel32", "batch_size")
 
@@ -17,12 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--num", type=int, default=1, help="how many samples")
     parser.add_argument("--steps", type=int, help="default: one a token and at least 128, or a discrete model's own")
     parser.add_argument("--sampler", help="euler, tweedie, ancestral, first-hitting or confidence")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--temperature", type=float, default=1.0)
-    parser.add_argument("--top-k", type=int, default=0)
-    parser.add_argument("--top-p", type=float, default=1.0)
-    parser.add_argument("--gumbel32", action="store_true", help="the SEDD authors' draw, which is too sharp")
-    parser.add_argument("--batch-size", type=int, help="samples at a time, over all devices")
+    add_draw(parser)
     parser.add_argument("--watch", action="store_true", help="show the text being unmasked, in a terminal")
     parser.add_argument("--fasta", action="store_true", help="print each sample as a FASTA record")
     add_json(parser)

@@ -5,7 +5,7 @@ With the level uniform on [0, 1], the expected sum over a sequence's tokens is t
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +43,7 @@ def _corrupted(z: Ids, noise: ArrayLike, weight: ArrayLike, step: ArrayLike = 0)
 @dataclass(frozen=True)
 class Objective(ABC):
     diffusion: Diffusion
+    exact: ClassVar[bool] = False  # Whether the bound is the likelihood itself, and takes no draws.
 
     @abstractmethod
     def corrupt(self, key: PRNGKeyArray, level: Level, x: Ids, scored: Scored) -> Corrupted:
@@ -51,6 +52,9 @@ class Objective(ABC):
     @abstractmethod
     def token_loss(self, rows: Rows, x: Ids, corrupted: Corrupted) -> PerToken:
         """The loss before `corrupted.weight`, at positions that can move."""
+
+    def has_loss(self, z: Ids) -> Scored:
+        return self.diffusion.process.can_move(z)
 
     def bound_terms(self) -> dict[str, "Objective"]:
         """The terms of the bound on −log p(x) for a model trained so, apart from the prior's."""
@@ -209,6 +213,25 @@ class D3PM(Objective):
         return self.diffusion.process.prior_divergence(x, self.diffusion.schedule.total_noise(1.0))
 
 
+@dataclass(frozen=True)
+class Autoregressive(Objective):
+    """−log p(x_i | the tokens before it), the baseline. Nothing is corrupted: the network must be causal."""
+
+    exact: ClassVar[bool] = True
+
+    def corrupt(self, key: PRNGKeyArray, level: Level, x: Ids, scored: Scored) -> Corrupted:
+        return _corrupted(x, 0.0, 1.0)
+
+    def has_loss(self, z: Ids) -> Scored:
+        return jnp.ones(z.shape, bool)
+
+    def token_loss(self, rows: Rows, x: Ids, corrupted: Corrupted) -> PerToken:
+        return -entry(self.diffusion.log_denoiser(rows, x, corrupted.noise), x)
+
+    def bound_terms(self) -> dict[str, Objective]:
+        return {"diffusion": self}
+
+
 def corrupt_batch(
     key: PRNGKeyArray, levels: Float[Array, " batch"], objective: Objective, x: Ids, scored: Scored | None = None
 ) -> Corrupted:
@@ -219,7 +242,7 @@ def corrupt_batch(
     scored = jnp.ones(x.shape, bool) if scored is None else scored
     corrupted = jax.vmap(objective.corrupt)(row_keys(key, len(x)), levels, x, scored)
     z = jnp.where(scored, corrupted.z, x)
-    active = scored & objective.diffusion.process.can_move(z)
+    active = scored & objective.has_loss(z)
     return corrupted._replace(z=z, weight=jnp.where(active, corrupted.weight, 0))
 
 

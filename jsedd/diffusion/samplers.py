@@ -5,7 +5,7 @@ The prompt and the number of steps are arrays, so new ones need no new compilati
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -44,6 +44,7 @@ class State(NamedTuple):
 class Sampler(ABC):
     diffusion: Diffusion
     draw: Draw
+    takes_steps: ClassVar[bool] = True
 
     def start(self, key: PRNGKeyArray, prompt: Tokens, free: Free, steps: Steps) -> State:
         """Noise at the `free` positions, and the prompt everywhere else."""
@@ -159,6 +160,8 @@ class Skipping(Revealing):
 class FirstHitting(Revealing):
     """One position at a time, in random order, each at its exactly drawn time. It has no factorisation error."""
 
+    takes_steps: ClassVar[bool] = False
+
     def plan(self, uniform: Float[Array, "batch length"], free: Free, steps: Array) -> tuple[Array, Array]:
         # Going backward, a position is revealed when α passes its uniform number.
         return _ranks(uniform), _within_schedule(self.diffusion, -jnp.log(uniform))
@@ -182,6 +185,30 @@ class Confidence(Revealing):
         source = jnp.take_along_axis(by_turn, by_confidence, 1)
         turn, noise, due = (jnp.take_along_axis(values, source, 1) for values in (state.turn, state.noise, due))
         return _revealed(state._replace(turn=turn, noise=noise), drawn, due)
+
+
+@dataclass(frozen=True)
+class LeftToRight(Sampler):
+    """For a causal network. `advance` reads the whole sequence anew; a caller with a KV cache uses `write`."""
+
+    takes_steps: ClassVar[bool] = False
+
+    def advance(self, network: Network, state: State) -> State:
+        network = factored(network)
+        features = network.trunk(state.tokens, jnp.zeros(len(state.tokens)))
+        return self.write(state, network.head(network.weights, features[:, self.position(state)]))
+
+    def position(self, state: State) -> Int[Array, ""]:
+        return jnp.argmax(state.pending.any(0)).astype(jnp.int32)
+
+    def write(self, state: State, rows: Float[Array, "batch states"]) -> State:
+        """Draw the tokens at `position`, given the network's rows there."""
+        position = self.position(state)
+        masks = jnp.full(len(rows), self.diffusion.process.vocab_size)
+        keys = jax.vmap(jax.random.fold_in, (0, None))(state.keys, position)
+        drawn = jax.vmap(self.draw)(keys, denoise(self.diffusion, rows, masks, jnp.ones(())), masks)
+        here = jnp.arange(state.tokens.shape[1])[None] == position
+        return _revealed(state, drawn[:, None], state.pending & here)
 
 
 def _ranks(values: Float[Array, "batch length"]) -> Int[Array, "batch length"]:

@@ -14,7 +14,7 @@ from jsedd.data import base_tokenizer
 from jsedd.data.subwords import JsonTokenizer, SentencePieceTokenizer
 from jsedd.data.tokenizers import IdTokenizer, Tokenizer, load_tokenizer, named_tokenizer
 from jsedd.errors import InputError
-from jsedd.formats import authors, exports
+from jsedd.formats import authors, exports, pretrained
 from jsedd.formats.tensors import SAFETENSORS, Tensors, checked, named, nested, read_safetensors
 from jsedd.formats.workdir import Workdir
 from jsedd.inference.blueprint import Blueprint
@@ -67,6 +67,9 @@ def open_model(
         raise InputError(f"{model} holds one set of weights: leave out --step and --raw-weights")
     elif not is_run and _is_ours(config):
         blueprint, weights = _open_export(folder)
+    elif not is_run and pretrained.is_theirs(config):
+        (blueprint, weights), home = _open_pretrained(folder), None
+        tokenizer = tokenizer or (os.fspath(folder) if (folder / JsonTokenizer.file_name).exists() else None)
     else:
         blueprint, weights = _open_authors(folder, is_run, raw_weights)
         home = folder if (folder / base_tokenizer.RECORD).exists() else None
@@ -81,11 +84,13 @@ def _locate(name: str) -> epath.Path:
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or path.parent.exists():
         raise InputError(f"the model {name!r} does not exist: give a workdir, a model's folder, or a Hub id")
     config = hub.fetch(name, exports.CONFIG)
-    if not _is_ours(config):
-        authors.read_blueprint(config)  # Another architecture is refused before its weights are downloaded.
+    if not _is_ours(config):  # Another architecture is refused before its weights are downloaded.
+        (pretrained if pretrained.is_theirs(config) else authors).read_blueprint(config)
     if not hub.fetch_if_present(name, SAFETENSORS):
         hub.fetch(name, authors.HUB_PICKLE)
-    if hub.fetch_if_present(name, base_tokenizer.RECORD):
+    if pretrained.is_theirs(config):
+        hub.fetch_if_present(name, JsonTokenizer.file_name)
+    elif hub.fetch_if_present(name, base_tokenizer.RECORD):
         for kind in (JsonTokenizer, SentencePieceTokenizer):
             hub.fetch_if_present(name, kind.file_name)
     return config.parent
@@ -141,6 +146,13 @@ def _open_authors(folder: epath.Path, is_run: bool, raw_weights: bool) -> tuple[
     return blueprint, weights
 
 
+def _open_pretrained(folder: epath.Path) -> tuple[Blueprint, Callable]:
+    def weights(shapes: Weights) -> tuple[Weights, None]:
+        return _to_devices(pretrained.read_weights(folder, named(shapes)), shapes), None
+
+    return pretrained.read_blueprint(folder / pretrained.CONFIG), weights
+
+
 def _to_devices(tensors: Tensors, shapes: Weights) -> Weights:
     return sharding.from_host(nested(tensors, shapes), jax.tree.map(lambda leaf: leaf.sharding, shapes))
 
@@ -154,5 +166,6 @@ def _tokenizer(name: str | None, home: epath.Path | None, vocab_size: int) -> To
     except InputError as error:
         raise InputError(f"{error} (--tokenizer ids does without one)") from None
     if tokenizer.vocab_size != vocab_size:
-        raise InputError(f"the tokenizer has {tokenizer.vocab_size:,} tokens and the model {vocab_size:,}: use its own")
+        cure = "leave out --tokenizer to use its own" if name else "name its own with --tokenizer"
+        raise InputError(f"the tokenizer has {tokenizer.vocab_size:,} tokens and the model {vocab_size:,}: {cure}")
     return tokenizer

@@ -11,13 +11,17 @@ from jsedd.diffusion import (
     CountedMasks,
     Denoiser,
     Diffusion,
+    Draw,
     MaskingChain,
     Objective,
     Score,
     ScoreEntropy,
     SquaredError,
+    make_sampler,
 )
 from jsedd.diffusion.kernels import KERNELS
+from jsedd.diffusion.losses import Autoregressive
+from jsedd.diffusion.samplers import LeftToRight, Sampler
 from jsedd.diffusion.schedules import SCHEDULES
 from jsedd.errors import InputError, choose
 from jsedd.networks.functional import Network
@@ -29,11 +33,13 @@ OBJECTIVES: dict[str, Callable[..., Objective]] = {
     "squared_error": SquaredError,
     "masking_chain": ChainBound,
     "d3pm": D3PM,
+    "autoregressive": Autoregressive,
 }
 OUTPUTS: dict[str, Callable[[bool, bool], Score | Denoiser]] = {
     "score": lambda residual, timed: Score(residual),
     "denoiser": Denoiser,
 }
+_LEFT_TO_RIGHT = "left-to-right"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +56,7 @@ class Blueprint:
     schedule_options: dict[str, float] = field(default_factory=dict)
     objective_options: dict[str, Any] = field(default_factory=dict)
     alphas: list[float] | None = None  # A masking chain's grid, which stands in for the schedule.
+    knows_start: bool = True  # False for GPT-2, which was trained with no token before a sequence's first.
 
     @functools.cached_property
     def diffusion(self) -> Diffusion:
@@ -73,7 +80,14 @@ class Blueprint:
     @property
     def sampler(self) -> str:
         """The one to use unless another is asked for."""
-        return "ancestral" if self.diffusion.denoises else "tweedie"
+        return _LEFT_TO_RIGHT if self.architecture.causal else "ancestral" if self.diffusion.denoises else "tweedie"
+
+    def make_sampler(self, name: str | None = None, draw: Draw = Draw()) -> Sampler:  # noqa: B008
+        if not self.architecture.causal:
+            return make_sampler(name or self.sampler, self.diffusion, draw)
+        if name not in (None, _LEFT_TO_RIGHT):
+            raise InputError(f"an autoregressive model writes from left to right, not by {name}: leave out --sampler")
+        return LeftToRight(self.diffusion, draw)
 
     def network(self, placement: Placement) -> Network:
         return Network(self.diffusion.process.num_states, self.architecture, placement)

@@ -5,7 +5,7 @@ import itertools
 import numbers
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import jax
@@ -15,14 +15,17 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jsedd import sharding
 from jsedd.data.corpus import tokenize
+from jsedd.data.documents import DocumentBlocks, read_documents
+from jsedd.data.pipeline import Blocks
 from jsedd.data.sources import Source
 from jsedd.data.tokenizers import Tokenizer
-from jsedd.diffusion import Diffusion, Draw, make_sampler
+from jsedd.diffusion import Diffusion, Draw
 from jsedd.diffusion.numerics import is_known
 from jsedd.errors import InputError
 from jsedd.inference import likelihood, sampling
 from jsedd.inference.blueprint import Blueprint
-from jsedd.inference.prompts import encode_prompt
+from jsedd.inference.evaluation import Evaluation, by_document, mean_block_perplexity, overall
+from jsedd.inference.prompts import Prompt, encode_prompt
 from jsedd.networks.functional import Network, Weights
 from jsedd.networks.transformer import Context
 from jsedd.storage import PathLike
@@ -41,9 +44,9 @@ class Sample:
 
 
 class Samples(list[Sample]):
-    def __init__(self, samples: Iterable[Sample], network_calls: int) -> None:
+    def __init__(self, samples: Iterable[Sample], network_calls: int, steps: int | None = None) -> None:
         super().__init__(samples)
-        self.network_calls = network_calls
+        self.network_calls, self.steps = network_calls, steps
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,8 +61,9 @@ class Model:
 
     def __repr__(self) -> str:
         blueprint, size = self.blueprint, sum(leaf.size for leaf in jax.tree.leaves(self.weights))
+        kind = f"{blueprint.kernel} process, {blueprint.schedule} schedule, {blueprint.output} output"
         return (
-            f"Model({blueprint.kernel} process, {blueprint.schedule} schedule, {blueprint.output} output, "
+            f"Model({'autoregressive' if blueprint.architecture.causal else kind}, "
             f"{size:,} parameters, {blueprint.vocab_size:,} tokens, length {blueprint.length:,}, step {self.step})"
         )
 
@@ -106,64 +110,68 @@ class Model:
         watch: Callable[[list[str]], None] | None = None,
     ) -> Samples:
         """Fill in the prompt's gaps, or continue it. `watch` is given a batch's texts after every network call."""
-        _check_counts(seed, num=num, length=length, steps=steps, batch_size=batch_size)
-        blueprint = self.blueprint
-        encoded = encode_prompt(prompt, self.tokenizer, length, blueprint.length)
-        method = make_sampler(sampler or blueprint.sampler, self.diffusion, Draw(temperature, top_k, top_p, gumbel32))
-        if not (encoded.free.all() or self.diffusion.process.masks or blueprint.architecture.marks_given):
-            warnings.warn(
-                f"this {blueprint.kernel} model reads a prompt as noisy tokens, so samples will not follow its true "
-                "conditional: train with diffusion.given_probability=0.5",
-                stacklevel=2,
-            )
-        # Prompts of about the same length share one compiled loop.
-        width = min(blueprint.length, max(64, 1 << (len(encoded.tokens) - 1).bit_length()))
-        rows, calls = sampling.generate(
-            self.network,
-            method,
-            self.weights,
-            encoded,
-            width=width,
-            num=num,
-            steps=steps or blueprint.discrete_steps or max(128, int(encoded.free.sum())),
-            seed=seed,
-            batch_size=batch_size or self._batch_size(width),
-            watch=None if watch is None else lambda rows: watch([self._show(row) for row in rows]),
-        )
-        return Samples((Sample(self.tokenizer.decode(row), row.tolist()) for row in rows), calls)
+        check_counts(seed, num=num, length=length, steps=steps, batch_size=batch_size)
+        prompts = [encode_prompt(prompt, self.tokenizer, length, self.blueprint.length)] * num
+        draw = Draw(temperature, top_k, top_p, gumbel32)
+        return fill(self, prompts, sampler, draw, steps=steps, seed=seed, batch_size=batch_size, watch=watch)
 
     def evaluate(
         self,
         source: PathLike,
         *,
-        draws: int = 8,
+        draws: int | None = None,
         seed: int = 0,
         normalize: bool = False,
         field: str = "",
         encoding: str = "",
         batch_size: int | None = None,
-    ) -> likelihood.Evaluation:
-        """Bound the negative log-likelihood of every token of a file, folder or glob."""
-        _check_counts(seed, draws=draws, batch_size=batch_size)
+        protocol: str = "",
+        per_document: bool = False,
+        prompt_field: str = "",
+    ) -> Evaluation:
+        """Bound the negative log-likelihood of every token of a source, or of the tokens that a protocol keeps.
+
+        With `per_document` or `prompt_field`, each document is scored by itself, given the text in that field.
+        """
+        check_counts(seed, draws=draws, batch_size=batch_size)
         if not os.fspath(source):
             raise InputError("the path of the data is empty: name a file, a folder or a glob")
-        objective = self.blueprint.loss
-        if normalize:
-            objective = replace(objective, diffusion=self.diffusion.normalized())
-        tokens = tokenize(Source(os.fspath(source), field, encoding), self.tokenizer)
-        length = min(self.blueprint.length, tokens.ids.shape[-1])
-        return likelihood.evaluate(
+        if protocol and (per_document or prompt_field):
+            raise InputError("a protocol packs documents together: leave out either it, or the options for documents")
+        blueprint, data = self.blueprint, Source(os.fspath(source), field, encoding, protocol, prompt_field)
+        objective = replace(blueprint.loss, diffusion=self.diffusion.normalized()) if normalize else blueprint.loss
+        each, unstarted = bool(per_document or protocol), bool(protocol) and not blueprint.knows_start
+        blocks, bytes_per_token = self._blocks(data, per_document or bool(prompt_field))
+        losses = likelihood.score_blocks(
             self.network,
             objective,
             self.weights,
-            tokens,
-            length=length,
-            draws=draws,
+            blocks,
+            draws=draws or (64 if each else 8),
             seed=seed,
-            batch_size=batch_size or self._batch_size(length),
+            batch_size=batch_size or self.batch_size(blocks.width),
+            given=blocks.given if isinstance(blocks, DocumentBlocks) else int(unstarted),
+            each=each,
+            unstarted=unstarted,
         )
+        result = replace(overall(losses, bytes_per_token), protocol=protocol or None, data_digest=data.digest())
+        if isinstance(blocks, DocumentBlocks) and per_document:
+            return replace(result, documents=by_document(losses, blocks.owners, len(blocks.documents)))
+        return replace(result, mean_block_perplexity=mean_block_perplexity(losses)) if protocol else result
 
-    def _batch_size(self, length: int) -> int:
+    def _blocks(self, source: Source, apart: bool) -> tuple[Blocks | DocumentBlocks, float | None]:
+        """The blocks to score, and the bytes that a scored token stands for."""
+        if not apart:
+            tokens = tokenize(source, self.tokenizer, self.blueprint.length)
+            return Blocks(tokens, self.blueprint.length), tokens.num_bytes and tokens.num_bytes / tokens.ids.size
+        documents = list(read_documents(source, self.tokenizer))
+        if not (count := sum(len(document.ids) - document.given for document in documents)):
+            raise InputError(f"{source} has no token to score: check --field, and the tokenizer")
+        sizes = [document.num_bytes for document in documents if document.num_bytes is not None]
+        return DocumentBlocks(documents, self.blueprint.length), sum(sizes) / count * (len(sizes) == len(documents))
+
+    def batch_size(self, length: int) -> int:
+        """The sequences of that length to take at a time, unless told."""
         return max(1, _TOKENS_PER_DEVICE // length) * sharding.batch_shards(self.network.placement.mesh)
 
     def _show(self, row: np.ndarray) -> str:
@@ -171,6 +179,47 @@ class Model:
         return "".join(
             MASK_SIGN * len(list(run)) if masked else self.tokenizer.decode(list(run)) for masked, run in runs
         )
+
+
+def fill(
+    model: Model,
+    prompts: Sequence[Prompt],
+    sampler: str | None,
+    draw: Draw,
+    *,
+    steps: int | None,
+    seed: int,
+    batch_size: int | None,
+    watch: Callable[[list[str]], None] | None = None,
+) -> Samples:
+    """One sample for each of some encoded prompts."""
+    blueprint = model.blueprint
+    method = blueprint.make_sampler(sampler, draw)
+    if blueprint.architecture.causal and any((prompt.free[:-1] > prompt.free[1:]).any() for prompt in prompts):
+        raise InputError("an autoregressive model cannot see text after a gap: give a prefix, or use a diffusion model")
+    conditions = blueprint.diffusion.process.masks or blueprint.architecture.marks_given
+    if not conditions and not all(prompt.free.all() for prompt in prompts):
+        warnings.warn(
+            f"this {blueprint.kernel} model reads a prompt as noisy tokens, so samples will not follow its true "
+            "conditional: train with diffusion.given_probability=0.5",
+            stacklevel=3,
+        )
+    # Prompts of about the same length share one compiled loop.
+    width = min(blueprint.length, max(64, 1 << (max(len(prompt.tokens) for prompt in prompts) - 1).bit_length()))
+    steps = steps or blueprint.discrete_steps or max(128, *(int(prompt.free.sum()) for prompt in prompts))
+    rows, calls = sampling.generate(
+        model.network,
+        method,
+        model.weights,
+        prompts,
+        width=width,
+        steps=steps,
+        seed=seed,
+        batch_size=batch_size or model.batch_size(width),
+        watch=None if watch is None else lambda rows: watch([model._show(row) for row in rows]),
+    )
+    samples = (Sample(model.tokenizer.decode(row), row.tolist()) for row in rows)
+    return Samples(samples, calls, steps if method.takes_steps else None)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -187,7 +236,7 @@ def _per_sequence(values: ArrayLike, batch: int, name: str) -> Array:
     return jnp.broadcast_to(values, (batch,))
 
 
-def _check_counts(seed: int, **counts: int | None) -> None:
+def check_counts(seed: int, **counts: int | None) -> None:
     if not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**32):
         raise InputError(f"the seed is {seed!r}: give an integer from 0 to {2**32 - 1}")
     for name, count in counts.items():

@@ -1,4 +1,4 @@
-"""Bidirectional attention by each platform's kernel. Keys past a sequence's length are padding, and are not seen."""
+"""Attention by each platform's kernel. Keys past a sequence's length are padding, and are not seen."""
 
 from collections.abc import Callable
 
@@ -12,34 +12,39 @@ from jsedd.sharding import BATCH
 
 Heads = Float[Array, "batch length heads head_width"]
 Lengths = Int[Array, " batch"] | None
+Start = Int[Array, ""] | int
 
 SAVED_BY_ATTENTION = "attention"
 _SPLASH_LANES = 128
 
 
-def xla(q: Heads, k: Heads, v: Heads, lengths: Lengths, mesh: Mesh) -> Heads:
-    """The plain twin of the two kernels below."""
+def xla(q: Heads, k: Heads, v: Heads, lengths: Lengths, mesh: Mesh, causal: bool = False, first: Start = 0) -> Heads:
+    """The plain twin of the two kernels below. With a KV cache, the queries begin at the `first` position."""
     q, k, v = (array.swapaxes(1, 2) for array in (q * q.shape[-1] ** -0.5, k, v))
     logits = jnp.einsum("bhqd,bhkd->bhqk", q, k, preferred_element_type=jnp.float32)
     if lengths is not None:
         logits = jnp.where(is_real(lengths, k.shape[2])[:, None, None], logits, -1e30)
+    if causal:
+        logits = jnp.where(is_real(first + 1 + jnp.arange(q.shape[2]), k.shape[2])[None, None], logits, -1e30)
     mixed = jnp.einsum("bhqk,bhkd->bhqd", jax.nn.softmax(logits).astype(v.dtype), v)
     return checkpoint_name(mixed.swapaxes(1, 2), SAVED_BY_ATTENTION)
 
 
-def cudnn(q: Heads, k: Heads, v: Heads, lengths: Lengths, mesh: Mesh) -> Heads:
+def cudnn(q: Heads, k: Heads, v: Heads, lengths: Lengths, mesh: Mesh, causal: bool = False) -> Heads:
     _, length, _, head_width = q.shape
     if head_width % 8 or head_width > 128 or length % 2:  # Shapes that cuDNN refuses.
-        return xla(q, k, v, lengths, mesh)
+        return xla(q, k, v, lengths, mesh, causal)
 
     def on_one_device(q: Heads, k: Heads, v: Heads, lengths: Lengths) -> Heads:
         keys = None if lengths is None else jnp.maximum(lengths, 1)
-        return jax.nn.dot_product_attention(q, k, v, key_value_seq_lengths=keys, implementation="cudnn")
+        return jax.nn.dot_product_attention(
+            q, k, v, is_causal=causal, key_value_seq_lengths=keys, implementation="cudnn"
+        )
 
     return checkpoint_name(_per_device(on_one_device, mesh)(q, k, v, lengths), SAVED_BY_ATTENTION)
 
 
-def splash(q: Heads, k: Heads, v: Heads, lengths: Lengths, mesh: Mesh) -> Heads:
+def splash(q: Heads, k: Heads, v: Heads, lengths: Lengths, mesh: Mesh, causal: bool = False) -> Heads:
     """The TPU's kernel. Off a TPU it is interpreted, which is slow and serves to check its numbers."""
     from jax.experimental.pallas.ops.tpu import splash_attention as pallas
 
@@ -51,7 +56,7 @@ def splash(q: Heads, k: Heads, v: Heads, lengths: Lengths, mesh: Mesh) -> Heads:
 
     def on_one_device(q: Heads, k: Heads, v: Heads, lengths: Lengths) -> Heads:
         kernel = pallas.make_splash_mha_single_device(
-            pallas.MultiHeadMask([pallas.FullMask((padded, padded))] * q.shape[2]),
+            pallas.MultiHeadMask([(pallas.CausalMask if causal else pallas.FullMask)((padded, padded))] * q.shape[2]),
             block_sizes=pallas.BlockSizes(
                 block, block, block_q_dkv=block, block_kv_dkv=block, use_fused_bwd_kernel=True
             ),
@@ -77,4 +82,4 @@ def _per_device(kernel: Callable[..., Heads], mesh: Mesh) -> Callable[..., Heads
     return jax.shard_map(kernel, mesh=mesh, in_specs=specs, out_specs=heads, check_vma=False)
 
 
-KERNELS = {"xla": xla, "cudnn": cudnn, "splash": splash}
+KERNELS: dict[str, Callable[..., Heads]] = {"xla": xla, "cudnn": cudnn, "splash": splash}

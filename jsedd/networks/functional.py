@@ -1,6 +1,7 @@
 """The transformer as pure functions of a plain dictionary of weights."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jsedd import sharding
 from jsedd.diffusion import Factored
 from jsedd.errors import InputError
+from jsedd.networks.memory import Cache, Memory
 from jsedd.networks.specs import Architecture, Placement
 from jsedd.networks.transformer import Context, Transformer
 
@@ -37,15 +39,44 @@ class Network:
 
     def bind(self, weights: Weights, context: Context = Context()) -> Factored:  # noqa: B008
         """The callable (tokens, noise) -> rows that `jsedd.diffusion` takes. Its rows are float32."""
-        mesh = self.placement.mesh
-        output = {**weights["output"], "kernel": weights["output"]["kernel"].astype(self.placement.dtype)}
-        # Both tables are gathered once, here: not once a chunk in the loss's loop, nor by trading activations.
-        output, table = jax.lax.with_sharding_constraint((output, weights["tokens"]), sharding.replicated(mesh))
+        module, output = self._gathered(weights)
 
         def trunk(tokens: Array, noise: Array) -> Array:
-            return nnx.merge(self._abstract[0], {**weights, "tokens": table})(tokens, noise, context)
+            if not self.architecture.causal:
+                return module()(tokens, noise, context)
+            # Row i is about token i, as a denoiser's is, so it may read only those before.
+            if context.unstarted:
+                return jnp.roll(module()(tokens, noise, context), 1, 1)
+            return module()(self._started(tokens), noise, context)
 
-        return Factored(trunk, _project, output, sharding.batch_shards(mesh))
+        return Factored(trunk, _project, output, sharding.batch_shards(self.placement.mesh))
+
+    def remember(self, weights: Weights, tokens: Array, cache: Cache) -> Cache:
+        """Fill a causal network's cache from a whole batch. An entry is right if the tokens before it are."""
+        memory = Memory(cache, jnp.int32(0))
+        self._gathered(weights)[0]()(self._started(tokens), None, Context(), memory)
+        return memory.cache
+
+    def bind_cached(self, weights: Weights) -> Callable[[Array, Array, Cache], tuple[Array, Cache]]:
+        """(tokens, a position, the cache of all before it) -> (`bind`'s rows there, the cache with it)."""
+        module, output = self._gathered(weights)
+
+        def next_rows(tokens: Array, position: Array, cache: Cache) -> tuple[Array, Cache]:
+            memory, last = Memory(cache, position), jax.lax.dynamic_slice_in_dim(self._started(tokens), position, 1, 1)
+            return _project(output, module()(last, None, Context(), memory)[:, 0]), memory.cache
+
+        return next_rows
+
+    def _started(self, tokens: Array) -> Array:
+        """Shifted right, behind the last state: a causal network has no other use for the mask."""
+        return jnp.pad(tokens[:, :-1], [(0, 0), (1, 0)], constant_values=self.states - 1)
+
+    def _gathered(self, weights: Weights) -> tuple[Callable[[], Any], Weights]:
+        """Both tables are gathered once, here: not once a chunk in the loss's loop, nor by trading activations."""
+        output = {**weights["output"], "kernel": weights["output"]["kernel"].astype(self.placement.dtype)}
+        replicated = sharding.replicated(self.placement.mesh)
+        output, table = jax.lax.with_sharding_constraint((output, weights["tokens"]), replicated)
+        return lambda: nnx.merge(self._abstract[0], {**weights, "tokens": table}), output
 
     def _module(self, key: PRNGKeyArray) -> Transformer:
         return Transformer(self.states, self.architecture, self.placement, nnx.Rngs(key))

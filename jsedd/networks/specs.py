@@ -35,6 +35,9 @@ class Architecture:
     convolution: int = 0  # The width of a depthwise convolution before each attention.
     unit_embeddings: bool = False
     marks_given: bool = False  # Whether the network is told which tokens are a prompt.
+    causal: bool = False
+    positions: int = 0  # The size of a learned table of positions, in place of rotary ones.
+    biases: bool = False  # In the norms and in attention's projections.
 
     def __post_init__(self) -> None:
         if self.width % (2 * self.heads):

@@ -1,4 +1,7 @@
-"""The paper's network: a bidirectional transformer whose norms are modulated by the noise level, as in DiT."""
+"""The paper's network: a bidirectional transformer whose norms are modulated by the noise level, as in DiT.
+
+Without the time input and with causal attention it is the autoregressive twin; with learned positions too, GPT-2.
+"""
 
 import functools
 import math
@@ -12,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jsedd import sharding
 from jsedd.networks import attention
+from jsedd.networks.memory import Memory
 from jsedd.networks.specs import REMAT, Architecture, Placement
 
 TIME_FEATURES = 256
@@ -29,18 +33,25 @@ class Context(NamedTuple):
     lengths: attention.Lengths = None  # Positions from here on are padding.
     given: Bool[Array, "batch length"] | None = None
     dropout_keys: PRNGKeyArray | None = None  # One a sequence; without them there is no dropout.
+    unstarted: bool = False  # A causal network is shown no start, so that its first row means nothing.
 
 
 def frequencies(count: int) -> np.ndarray:
     return (_LONGEST_PERIOD ** -(np.arange(count) / count)).astype(np.float32)
 
 
-def rotate(heads: attention.Heads) -> attention.Heads:
+def rotate(heads: attention.Heads, memory: Memory | None = None) -> attention.Heads:
     """Rotary positions, which pair the first half of a head with the second."""
     first, second = jnp.split(heads, 2, -1)
-    angles = np.outer(np.arange(heads.shape[1]), frequencies(first.shape[-1]))[None, :, None]
-    cos, sin = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+    length = memory.cache["key"].shape[3] if memory else heads.shape[1]
+    angles = np.outer(np.arange(length), frequencies(first.shape[-1]))[None, :, None]
+    cos, sin = (_from_here(wave(angles).astype(np.float32), heads.shape[1], memory) for wave in (np.cos, np.sin))
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1).astype(heads.dtype)
+
+
+def _from_here(table: Any, count: int, memory: Memory | None) -> Array:
+    """The entries, along the second axis, for the positions of this call."""
+    return jax.lax.dynamic_slice_in_dim(table, memory.position, count, 1) if memory else table[:, :count]
 
 
 def _unit_rms(heads: attention.Heads) -> attention.Heads:
@@ -55,17 +66,20 @@ def _linear(inputs: int, outputs: int, *, bias: bool = True, zero: bool = False,
 
 
 class Norm(nnx.Module):
-    """LayerNorm with a weight and no bias. Given the time, it is shifted and scaled, and may also yield a gate."""
+    """LayerNorm. Given the time, it is shifted and scaled, and may also yield a gate."""
 
     def __init__(self, architecture: Architecture, placement: Placement, rngs: nnx.Rngs, gated: bool) -> None:
         width, time_width = architecture.width, architecture.time_width
         self.dtype = placement.dtype
         self.weight = nnx.Param(jnp.ones(width))
+        if architecture.biases:
+            self.bias = nnx.Param(jnp.zeros(width))
         if time_width:
             self.modulation = _linear(time_width, (2 + gated) * width, zero=True, dtype=self.dtype, rngs=rngs)
 
     def __call__(self, x: Stream, time: Time) -> tuple[Stream, Array | float]:
-        scale, shift, gates = self.weight[...][None, None], jnp.zeros(()), []
+        scale, gates = self.weight[...][None, None], []
+        shift = self.bias[...][None, None] if hasattr(self, "bias") else jnp.zeros(())
         if time is not None:
             vectors = self.modulation(time).astype(jnp.float32)[:, None]
             shift, stretch, *gates = jnp.split(vectors, vectors.shape[-1] // x.shape[-1], -1)
@@ -87,29 +101,34 @@ class Block(nnx.Module):
         if architecture.convolution:
             self.convolution = nnx.Param(jnp.zeros((architecture.convolution, width)))
         self.attention_norm = Norm(architecture, placement, rngs, gated=True)
-        self.query, self.key, self.value = (linear(width, width, bias=False) for _ in range(3))
-        self.combine = linear(width, width, bias=False, zero=ungated)
+        self.query, self.key, self.value = (linear(width, width, bias=architecture.biases) for _ in range(3))
+        self.combine = linear(width, width, bias=architecture.biases, zero=ungated)
         self.mlp_norm = Norm(architecture, placement, rngs, gated=True)
         self.expand = linear(width, 4 * width)
         self.contract = linear(4 * width, width, zero=ungated)
 
-    def __call__(self, x: Stream, time: Time, lengths: attention.Lengths, dropout_keys: PRNGKeyArray | None) -> Stream:
+    def __call__(self, x: Stream, time: Time, context: Context, memory: Memory | None) -> Stream:
+        lengths, dropout_keys = context.lengths, context.dropout_keys
         if self.architecture.convolution:
-            x = x + self._mix_neighbours(x, lengths)
+            x = x + self._mix_neighbours(x, lengths, memory)
         normed, gate = self.attention_norm(x, time)
-        x = self._add(x, gate, self._attend(normed, lengths), dropout_keys, 0)
+        x = self._add(x, gate, self._attend(normed, lengths, memory), dropout_keys, 0)
         normed, gate = self.mlp_norm(x, time)
         hidden = sharding.constrain(self.expand(normed), self.placement.mesh, None, "tensor")
         return self._add(x, gate, fused(lambda hidden: self.contract(jax.nn.gelu(hidden)))(hidden), dropout_keys, 1)
 
-    def _mix_neighbours(self, x: Stream, lengths: attention.Lengths) -> Stream:
+    def _mix_neighbours(self, x: Stream, lengths: attention.Lengths, memory: Memory | None) -> Stream:
         taps, length = self.convolution[...], x.shape[1]
         if lengths is not None:
             x = jnp.where(attention.is_real(lengths, length)[..., None], x, 0)
-        x = jnp.pad(x, [(0, 0), (len(taps) // 2, len(taps) // 2), (0, 0)])
+        before = len(taps) - 1 if self.architecture.causal else len(taps) // 2
+        if memory:
+            x = _from_here(memory.extend("stream", x[:, :, None], before)[:, :, 0], before + length, memory)
+        else:
+            x = jnp.pad(x, [(0, 0), (before, len(taps) - 1 - before), (0, 0)])
         return sum((x[:, shift : shift + length] * tap[None, None] for shift, tap in enumerate(taps)), jnp.zeros(()))
 
-    def _attend(self, x: Stream, lengths: attention.Lengths) -> Stream:
+    def _attend(self, x: Stream, lengths: attention.Lengths, memory: Memory | None) -> Stream:
         mesh, shape = self.placement.mesh, (*x.shape[:2], self.architecture.heads, -1)
         q, k, v = (
             sharding.constrain(project(x).reshape(shape), mesh, None, "tensor")
@@ -117,7 +136,13 @@ class Block(nnx.Module):
         )
         if self.architecture.qk_norm:
             q, k = fused(_unit_rms)(q), fused(_unit_rms)(k)
-        mixed = attention.KERNELS[self.placement.attention](rotate(q), rotate(k), v, lengths, mesh)
+        if not self.architecture.positions:
+            q, k = rotate(q, memory), rotate(k, memory)
+        if memory:
+            k, v = memory.extend("key", k), memory.extend("value", v)
+            mixed = attention.xla(q, k, v, None, mesh, True, memory.position)
+        else:
+            mixed = attention.KERNELS[self.placement.attention](q, k, v, lengths, mesh, self.architecture.causal)
         return self.combine(mixed.reshape(x.shape))
 
     def _add(self, x: Stream, gate: Array | float, update: Stream, keys: PRNGKeyArray | None, site: int) -> Stream:
@@ -137,6 +162,8 @@ class Transformer(nnx.Module):
         limit = math.sqrt(3 if architecture.unit_embeddings else 1 / width)
         uniform = functools.partial(jax.random.uniform, minval=-limit, maxval=limit)
         self.tokens = nnx.Embed(states, width, embedding_init=uniform, rngs=rngs)
+        if architecture.positions:
+            self.positions = nnx.Param(uniform(rngs.params(), (architecture.positions, width)))
         if architecture.marks_given:
             self.given = nnx.Param(uniform(rngs.params(), (width,)))
         if time_width:
@@ -148,32 +175,47 @@ class Transformer(nnx.Module):
         self.final_norm = Norm(architecture, placement, rngs, gated=False)
         self.output = _linear(width, states, zero=True, rngs=rngs)
 
-    def __call__(self, tokens: Int[Array, "batch length"], noise: Float[Array, " batch"], context: Context) -> Stream:
+    def __call__(
+        self,
+        tokens: Int[Array, "batch length"],
+        noise: Float[Array, " batch"],
+        context: Context,
+        memory: Memory | None = None,
+    ) -> Stream:
         x = self.tokens(tokens)
+        if self.architecture.positions:
+            x = x + _from_here(self.positions[...][None], tokens.shape[1], memory)
         if self.architecture.marks_given and context.given is not None:
             x = x + context.given[..., None] * self.given[...][None, None]
         time = self._embed_time(noise) if self.architecture.time_width else None
-        return self.final_norm(self._run_blocks(sharding.constrain(x, self.placement.mesh), time, context), time)[0]
+        x = self._run_blocks(sharding.constrain(x, self.placement.mesh), time, context, memory)
+        return self.final_norm(x, time)[0]
 
     def _embed_time(self, noise: Float[Array, " batch"]) -> Time:
         angles = noise.astype(jnp.float32)[:, None] * frequencies(TIME_FEATURES // 2)[None]
         features = jnp.concatenate([jnp.cos(angles), jnp.sin(angles)], -1)
         return nnx.silu(self.time_out(nnx.silu(self.time_in(features))))
 
-    def _run_blocks(self, x: Stream, time: Time, context: Context) -> Stream:
+    def _run_blocks(self, x: Stream, time: Time, context: Context, memory: Memory | None) -> Stream:
         placement, keys = self.placement, context.dropout_keys
         graph, stacked = nnx.split(self.blocks)
 
-        def run_block(x: Stream, layer: tuple) -> tuple[Stream, None]:
-            index, weights = layer
+        def run_block(carry: tuple, layer: tuple) -> tuple[tuple, None]:
+            (x, cache), (index, weights) = carry, layer
             own_keys = None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, index)
-            return nnx.merge(graph, weights)(x, time, context.lengths, own_keys), None
+            own = Memory(cache, memory.position, index) if memory else None
+            x = nnx.merge(graph, weights)(x, time, context._replace(dropout_keys=own_keys), own)
+            return (x, own.cache if own else {}), None
 
         if placement.remat != "none":
             run_block = jax.checkpoint(run_block, policy=REMAT[placement.remat], prevent_cse=not placement.scan)
         layers = (jnp.arange(self.architecture.blocks), nnx.to_pure_dict(stacked))
+        carry = (x, memory.cache if memory else {})
         if placement.scan:
-            return jax.lax.scan(run_block, x, layers)[0]
-        for index in range(self.architecture.blocks):
-            x, _ = run_block(x, jax.tree.map(lambda leaf: leaf[index], layers))  # noqa: B023
-        return x
+            carry, _ = jax.lax.scan(run_block, carry, layers)
+        else:
+            for index in range(self.architecture.blocks):
+                carry, _ = run_block(carry, jax.tree.map(lambda leaf: leaf[index], layers))  # noqa: B023
+        if memory:
+            memory.cache = carry[1]
+        return carry[0]

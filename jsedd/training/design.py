@@ -29,7 +29,10 @@ def design(settings: Settings, token_counts: np.ndarray, tokenizer: Tokenizer | 
     process = choose(KERNELS, diffusion.kernel, "diffusion.kernel")
     usual = next(name for name, kind in SCHEDULES.items() if kind is type(process.default_schedule))
     schedule, objective = diffusion.schedule or usual, diffusion.objective
-    timed = model.time_input or not process.masks or model.output != "denoiser"
+    causal = objective == "autoregressive"
+    if causal and not process.masks:
+        raise InputError(f"an autoregressive model has no noise: leave out diffusion.kernel={diffusion.kernel}")
+    timed = not causal and (model.time_input or not process.masks or model.output != "denoiser")
     if model.convolution and model.convolution % 2 == 0:
         raise InputError(f"model.convolution={model.convolution} has no centre: give an odd width, or 0 for none")
     _refuse_unused(replace(diffusion, schedule=schedule))
@@ -53,12 +56,13 @@ def design(settings: Settings, token_counts: np.ndarray, tokenizer: Tokenizer | 
             unit_embeddings=model.unit_embeddings,
             # An unmasked token is known to be clean, so absorb needs no mark.
             marks_given=diffusion.given_probability > 0 and not process.masks,
+            causal=causal,
         ),
         kernel=diffusion.kernel,
         kernel_table=tables[diffusion.kernel]() if diffusion.kernel in tables else None,
         schedule=schedule,
         schedule_options=geometric if schedule == "geometric" else {},
-        output=model.output,
+        output="denoiser" if causal else model.output,
         # The same loss with less variance, where the network has no use for a time.
         objective="counted_masks" if objective == "score_entropy" and not timed else objective,
         objective_options=hybrid if objective == "d3pm" else {},
@@ -79,7 +83,9 @@ def _refuse_unused(diffusion: Diffusion) -> None:
 def fine_tuned(initial: Blueprint, settings: Settings) -> Blueprint:
     """Dropout and length are the run's own. All else belongs to the weights."""
     architecture = replace(initial.architecture, dropout=settings.model.dropout)
-    return replace(initial, architecture=architecture, length=settings.data.length)
+    if settings.data.length > initial.length and architecture.positions:
+        raise InputError(f"{settings.init_from} has {initial.length} positions: set data.length to that or less")
+    return replace(initial, architecture=architecture, length=settings.data.length, knows_start=True)
 
 
 def _rate_matrix(diffusion: Diffusion, vocab_size: int, tokenizer: Tokenizer | None) -> np.ndarray:

@@ -11,11 +11,12 @@ from tqdm import tqdm
 
 from jsedd import console, hosts, sharding, storage, tpus
 from jsedd.data.corpus import Corpus
-from jsedd.data.pipeline import train_batches
+from jsedd.data.pipeline import Blocks, train_batches
 from jsedd.errors import NonFiniteError, Preempted
 from jsedd.formats.checkpoints import Saver
 from jsedd.formats.workdir import Workdir
 from jsedd.inference import likelihood
+from jsedd.inference.evaluation import Evaluation, overall
 from jsedd.inference.model import Model
 from jsedd.training.metrics import Metrics, Row
 from jsedd.training.step import State, Trainer
@@ -118,23 +119,23 @@ class Loop:
                 self.metrics.flush()  # First, so that no checkpoint is ever ahead of the log.
             self.saver.save(self.step, self.state, bound)
 
-    def _validate(self) -> tuple[likelihood.Evaluation, list[str]]:
+    def _validate(self) -> tuple[Evaluation, list[str]]:
         """With the same noise every time, so that bounds differ by the model alone."""
         model, valid, budget = self.model(), self.corpus.valid, self.schedule.eval_tokens
         length = min(model.blueprint.length, valid.ids.shape[-1])
         batch_size = self.schedule.batch_size // self.schedule.accumulate
-        evaluation = likelihood.evaluate(
+        losses = likelihood.score_blocks(
             model.network,
             model.blueprint.loss,
             model.weights,
-            valid,
-            length=length,
+            Blocks(valid, length),
             draws=min(max(budget // valid.ids.size, 2), _MOST_DRAWS),
             seed=0,
             batch_size=batch_size,
             most_blocks=-(-budget // (2 * length)),
         )
-        console.say(f"step {self.step:,}: validation bound {evaluation}")
+        evaluation = overall(losses, valid.num_bytes and valid.num_bytes / valid.ids.size)
+        console.say(f"step {self.step:,}: validation {'loss' if losses.exact else 'bound'} {evaluation}")
         count = self.schedule.samples
         samples = [sample.text for sample in model.sample(num=count, steps=128, batch_size=batch_size)] if count else []
         if self.step == self.schedule.steps:

@@ -12,7 +12,6 @@ import numpy as np
 from jax.experimental import topologies
 
 from jsedd import console, sharding
-from jsedd.diffusion import make_sampler
 from jsedd.errors import InputError, one_line
 from jsedd.formats.loading import open_model
 from jsedd.inference import likelihood, sampling
@@ -147,12 +146,13 @@ def _others(trainer: Trainer) -> dict[str, Any]:
         )
 
     x, free, lengths = rows(np.int32, length), rows(bool, length), rows(np.int32)
-    term, sampler = blueprint.loss.bound_terms()["diffusion"], make_sampler(blueprint.sampler, blueprint.diffusion)
+    term, sampler = blueprint.loss.bound_terms()["diffusion"], blueprint.make_sampler()
     state = sampling.start.eval_shape(mesh, sampler, count, count, lengths, x, free)
+    carry = (state, sampling.start_cache.eval_shape(trainer.network, False, weights, x))
     noise = (rows(np.uint32, 2), rows(np.float32))
     return {
-        "evaluation": likelihood.batch_losses.lower(trainer.network, term, weights, *noise, x, lengths),
-        "sampler": sampling.run_until.lower(trainer.network, sampler, weights, state, free, lengths, count),
+        "evaluation": likelihood.batch_losses.lower(trainer.network, term, False, weights, *noise, x, lengths, lengths),
+        "sampler": sampling.run_until.lower(trainer.network, sampler, weights, carry, free, lengths, count),
     }
 
 

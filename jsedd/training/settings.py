@@ -16,6 +16,7 @@ class Data:
     valid: str = ""  # "" holds out the end of the source.
     field: str = ""
     encoding: str = ""
+    protocol: str = ""  # A paper's way of cleaning and packing the text. "" drops nothing.
     tokenizer: str = "openai-community/gpt2"
     vocab_size: int = within(0, 0)  # For SentencePiece, for ids without a tokenizer, and for `jsedd plan`.
     length: int = within(1024, 1)

@@ -83,8 +83,8 @@ class Trainer:
 
     def flops_per_token(self, length: int) -> float:
         """Of the matrix products that a step needs, forward and backward, leaving out any that remat repeats."""
-        projected = 0.5 if self.blueprint.diffusion.process.masks else 1
         architecture = self.blueprint.architecture
+        projected = 0.5 if self.blueprint.diffusion.process.masks and not architecture.causal else 1
         return 3 * (architecture.flops_per_token(length) + projected * 2 * architecture.width * self.network.states)
 
     @property
