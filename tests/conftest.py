@@ -1,13 +1,18 @@
 import json
+import os
 import shutil
+import subprocess
 from contextlib import contextmanager
+from textwrap import dedent
 from types import SimpleNamespace
 
 import jax
+import numpy as np
 import pytest
 
 from jsedd.cli import main
 from jsedd.errors import InputError
+from tests.gpt2 import write_gpt2
 from tests.processes import Spawner
 from tests.support import TEXT, flags
 
@@ -76,3 +81,25 @@ def workdir(trained, tmp_path):
 def spawn(tmp_path_factory):
     with Spawner(tmp_path_factory.mktemp("output"), jax.config.jax_compilation_cache_dir) as spawner:
         yield spawner
+
+
+@pytest.fixture
+def oracle(tmp_path):
+    """Run code beside `transformers` and `mauve-text`, whose pins need a Python of their own. Arrays go in and out."""
+    if not (python := os.environ.get("JSEDD_ORACLE_PYTHON")):
+        pytest.skip("JSEDD_ORACLE_PYTHON names no Python with torch, transformers and mauve-text")
+
+    def run(code, **arrays):
+        np.savez(tmp_path / "in.npz", **arrays)
+        script = f"import numpy as np\nglobals().update(np.load('in.npz'))\n{dedent(code)}\nnp.savez('out.npz', *out)"
+        done = subprocess.run([python, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return list(np.load(tmp_path / "out.npz").values())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def small_gpt2(tmp_path_factory):
+    """A folder in GPT-2's layout, with random weights, whose tokens are the letters a to e and an end-of-text."""
+    return write_gpt2(tmp_path_factory.mktemp("gpt2"))
