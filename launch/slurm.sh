@@ -2,6 +2,7 @@
 # Run jsedd on a GPU cluster, from an environment where `pip install '.[cuda]'` was run:
 #
 #   sbatch --nodes=4 launch/slurm.sh train --config small --workdir /shared/runs/small
+#   sbatch --array=0-5 launch/slurm.sh sweep --config text8 --workdir /shared/text8
 #
 # JAX gives each task one GPU, so the tasks and the GPUs of a node must be as many.
 #SBATCH --job-name=jsedd
@@ -20,8 +21,15 @@ if (($# == 0)); then
   exit 2
 fi
 
+job=$SLURM_JOB_ID
+if [[ -n ${SLURM_ARRAY_TASK_ID:-} ]]; then
+  # One element's own id is also that of the whole array.
+  job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+  if [[ $1 == sweep ]]; then set -- "$@" --index="$SLURM_ARRAY_TASK_ID"; fi
+fi
+
 # Through scancel, which signals the tasks alone: srun may take a SIGTERM of its own as an order to kill them.
-trap 'interrupted=1; scancel --signal=TERM "$SLURM_JOB_ID"' TERM
+trap 'interrupted=1; scancel --signal=TERM "$job"' TERM
 
 # Some versions of srun do not inherit --cpus-per-task. A task that has saved and exited must not end the others.
 srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit=0 --wait=300 jsedd "$@" --distributed &
@@ -37,8 +45,8 @@ done
 
 if ((code == 75)); then
   # A job that was cancelled, or that Slurm has already requeued, is no longer RUNNING.
-  if [[ $(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T) == RUNNING ]]; then
-    scontrol requeue "$SLURM_JOB_ID"
+  if [[ $(squeue --noheader --jobs="$job" --format=%T) == RUNNING ]]; then
+    scontrol requeue "$job"
   fi
 fi
 exit "$code"

@@ -77,10 +77,10 @@ def _parser() -> argparse.ArgumentParser:
 def _job(options: argparse.Namespace, command: list[str]) -> Job:
     """Refuse here what would otherwise fail, or be lost, on a paid pod."""
     tpus.pod(options.tpu)
-    if not command or command[0] not in ("train", "eval", "sample"):
-        raise InputError("name the job after --: train, eval or sample, then its arguments")
-    if command[0] == "train":
-        reader = _Parser(prog="jsedd train", add_help=False, allow_abbrev=False)
+    if not command or command[0] not in ("train", "sweep", "eval", "judge", "sample"):
+        raise InputError("name the job after --: train, sweep, eval, judge or sample, then its arguments")
+    if command[0] in ("train", "sweep"):
+        reader = _Parser(prog=f"jsedd {command[0]}", add_help=False, allow_abbrev=False)
         reader.add_argument("--workdir", required=True)
         workdir = reader.parse_known_args(command)[0].workdir
         if not workdir.startswith(("gs://", "/")):

@@ -18,7 +18,7 @@ _SHAPE = {
     "seeds": [int],
     "models": {str: str},
     "evaluations": {str: (str, {"command": str, "only": [str]})},
-    "published": {"source": str, "figures": {str: {str: (float, int)}}, "metrics": {str: str}},
+    "published": {"source": str, "figures": {str: {str: (float, int)}}, "metrics": {str: str}, "bounds": [str]},
 }
 
 
@@ -107,7 +107,7 @@ def _check(value: Any, shape: Any, where: str) -> None:
     if isinstance(shape, tuple):
         shape = next((each for each in shape if type(value) in (each, type(each))), shape[0])
     kind = shape if isinstance(shape, type) else type(shape)
-    if not isinstance(value, kind) or (kind is list and not value):
+    if not issubclass(type(value), kind) or (kind is list and not value):
         wanted = "list with something in it" if kind is list else kind.__name__
         raise InputError(f"{where} has {value!r}: it must be a{'n' * (kind is int)} {wanted}")
     if kind is list:

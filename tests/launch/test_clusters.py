@@ -26,14 +26,14 @@ def test_shellcheck_finds_nothing():
     assert (len(scripts), done.returncode, done.stdout) == (3, 0, "")
 
 
-def sbatch(laptop, code="", state="RUNNING"):
+def sbatch(laptop, code="", state="RUNNING", verb="train", **variables):
     (laptop.bin / "sleep").symlink_to(shutil.which("sleep"))
     laptop.program("srun", SRUN)
     laptop.program("squeue", f"echo {state}")
     for name in ("scancel", "scontrol"):
         laptop.program(name, f'echo "$*" >{name}')
-    command = ["bash", CHECKOUT / "launch/slurm.sh", "train", "--data", "a  $b {c}"]
-    environment = laptop.environment | {"SLURM_JOB_ID": "7", "CODE": str(code)}
+    command = ["bash", CHECKOUT / "launch/slurm.sh", verb, "--data", "a  $b {c}"]
+    environment = laptop.environment | {"SLURM_JOB_ID": "7", "CODE": str(code)} | variables
     laptop.launchers.append(subprocess.Popen(command, cwd=laptop.folder, env=environment))
     return laptop.launchers[-1]
 
@@ -52,6 +52,16 @@ def test_slurm_forwards_sigterm_waits_for_the_save_and_requeues(bare_laptop):
 def test_slurm_requeues_no_job_that_ended_or_was_cancelled(bare_laptop, code, state):
     assert sbatch(bare_laptop, code, state).wait(timeout=30) == code
     assert not (bare_laptop.folder / "scontrol").exists()
+
+
+def test_an_array_element_does_its_own_index_and_requeues_only_itself(bare_laptop):
+    batch = sbatch(bare_laptop, verb="sweep", SLURM_ARRAY_JOB_ID="7", SLURM_ARRAY_TASK_ID="3")
+    folder = bare_laptop.folder
+    bare_laptop.wait_for((folder / "srun").exists, batch)
+    batch.terminate()
+    assert batch.wait(timeout=30) == 75
+    assert (folder / "srun").read_text().splitlines()[-2:] == ["--index=3", "--distributed"]
+    assert [(folder / name).read_text().split()[-1] for name in ("scancel", "scontrol")] == ["7_3", "7_3"]
 
 
 @pytest.fixture

@@ -34,6 +34,7 @@ def rehearse(capsys, verb, *arguments):
         (["--tpu=v5e-8"], "name the job after --"),
         (["--tpu=v5e-8", "--", "train"], "--workdir"),
         (["--tpu=v5e-8", "--", "train", "--workdir=runs/a"], "deleted with the pod"),
+        (["--tpu=v5e-8", "--", "sweep", "--workdir=runs/a"], "deleted with the pod"),
         (TRAIN, "--tpu"),
     ],
 )
@@ -51,6 +52,11 @@ def test_a_dry_run_prints_the_life_cycle(capsys):
         "--zone=z --project=p --quiet"
     )
     assert shlex.split(calls[4][4].removeprefix("--command="))[-2:] == ["my text's $name", "--distributed"]
+
+
+def test_a_sweep_is_a_job_like_any_other(capsys):
+    calls = rehearse(capsys, "run", "--tpu=v5e-64", "--", "sweep", "--workdir=gs://b/s")
+    assert calls[4][4].endswith(" sweep --workdir=gs://b/s --distributed")
 
 
 def test_several_slices_on_demand_through_a_tunnel(capsys):
