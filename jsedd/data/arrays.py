@@ -7,11 +7,12 @@ import numpy as np
 from etils import epath
 
 from jsedd import storage
+from jsedd.data.shards import Shards
 from jsedd.data.textfile import reading
 from jsedd.errors import InputError
 
 
-def slabs(ids: np.ndarray, size: int = 2**20) -> Iterator[np.ndarray]:
+def slabs(ids: np.ndarray | Shards, size: int = 2**20) -> Iterator[np.ndarray]:
     """`ids` in runs of whole rows, about `size` tokens each."""
     step = max(1, size // (ids.shape[1] if ids.ndim == 2 else 1))
     return (ids[start : start + step] for start in range(0, len(ids), step))

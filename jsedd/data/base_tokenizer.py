@@ -1,6 +1,8 @@
 """What every tokenizer does, and the record that it is stored in."""
 
 import abc
+import hashlib
+import tempfile
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -54,6 +56,13 @@ class Tokenizer(abc.ABC):
         folder = storage.as_path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         storage.write_record(folder / RECORD, VERSION, {"kind": self.kind, **self._store(folder)})
+
+    def digest(self) -> str:
+        """The SHA-256 of what `save` writes."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(epath.Path(folder))
+            files = sorted(epath.Path(folder).iterdir())
+            return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
     @classmethod
     def restore(cls, folder: epath.Path, record: dict[str, Any]) -> Self:

@@ -10,23 +10,23 @@ import numpy as np
 from etils import epath
 
 from jsedd import console, storage
-from jsedd.data.arrays import read_ids, slabs
-from jsedd.data.encoding import encode_source, narrowest_dtype
+from jsedd.data import prepared, vocabulary
+from jsedd.data.arrays import slabs
+from jsedd.data.encoding import Encoded, encode_source, narrowest_dtype
+from jsedd.data.jobs import Runner
+from jsedd.data.shards import Shards
 from jsedd.data.sources import Source
-from jsedd.data.subwords import train_sentencepiece
-from jsedd.data.tokenizers import LEARNED, CharTokenizer, IdTokenizer, Tokenizer, load_tokenizer, named_tokenizer
+from jsedd.data.tokenizers import Tokenizer, load_tokenizer
 from jsedd.errors import InputError
 
 RECORD = "corpus.json"
-VERSION = 1
+VERSION = 2
 MOST_HELD_OUT = 5_000_000
-LARGEST_VOCABULARY = 2**24
-SENTENCEPIECE_SIZE = 4096
 
 
 @dataclass(frozen=True)
 class Tokens:
-    ids: np.ndarray  # A 1-D stream, or 2-D with one sequence a row.
+    ids: np.ndarray | Shards  # A 1-D stream, or 2-D with one sequence a row.
     num_bytes: int | None  # Of the text in UTF-8, an end-of-text as one. None for ids, a protocol or lost text.
 
 
@@ -65,29 +65,38 @@ def build_corpus(
     """Write the tokens and their tokenizer into the local `folder`. Without `valid`, hold out the end of `train`."""
     if valid is None and not 0 < valid_fraction < 1:
         raise InputError(f"data.valid_fraction is {valid_fraction}: use a number above 0 and below 1, or --valid")
-    if not 0 <= vocab_size <= LARGEST_VOCABULARY:
-        raise InputError(f"data.vocab_size is {vocab_size}: use 0 for the default, or up to {LARGEST_VOCABULARY:,}")
+    vocabulary.check_size(vocab_size)
     record: dict[str, Any] = {"digest": train.digest(), "valid_digest": valid.digest() if valid else ""}
-    if valid and (both := set(train.files()) & set(valid.files())):
+    same = {train.spec} if train.is_tfds() and record["digest"] == record["valid_digest"] else set()
+    if valid and (both := same or set(map(str, train.files())) & set(map(str, valid.files()))):
         console.say(f"warning: {min(both)} is both training and validation data, so the validation bound is too good")
     if isinstance(tokenizer, str):
-        tokenizer = _make_tokenizer(tokenizer, [train, valid] if valid else [train], vocab_size)
+        name, tokenizer = (
+            tokenizer,
+            vocabulary.make_tokenizer(tokenizer, [train, valid] if valid else [train], vocab_size),
+        )
+        _check_prepared(train, tokenizer, length, name, vocab_size)
 
     folder.mkdir(parents=True, exist_ok=True)
-    whole = encode_source(train, tokenizer, folder / "train.bin", length)
+    whole, where = _encode(train, tokenizer, folder / "train.bin", length)
     end = len(whole.ids) - (0 if valid else _held_out(whole.ids, valid_fraction))
     _check_trainable(train, whole.ids, end, length)
     total, after = whole.bytes_from(0, tokenizer), whole.bytes_from(end, tokenizer)
-    record["train"] = _entry(whole.ids[:end], None if total is None or after is None else total - after)
+    kept = None if total is None or after is None else total - after
+    record["train"] = {"shape": (end, *whole.ids.shape[1:]), "num_bytes": kept, **where}
     if valid:
-        given = encode_source(valid, tokenizer, folder / "valid.bin", length)
-        record["valid"] = _entry(given.ids, given.bytes_from(0, tokenizer))
+        given, where = _encode(valid, tokenizer, folder / "valid.bin", length)
+        record["valid"] = {"shape": given.ids.shape, "num_bytes": given.bytes_from(0, tokenizer), **where}
     else:
-        record["valid"] = _entry(whole.ids[end:], after)
-        whole.ids[end:].tofile(folder / "valid.bin")
-        os.truncate(folder / "train.bin", whole.ids[:end].nbytes)
+        tail = whole.ids[end:]
+        record["valid"] = {"shape": tail.shape, "num_bytes": after}
+        tail.tofile(folder / "valid.bin")
+        if not where:
+            os.truncate(folder / "train.bin", whole.ids[:end].nbytes)
     tokenizer.save(epath.Path(folder))
-    storage.write_record(epath.Path(folder) / RECORD, VERSION, record)
+    # Earlier releases can still open a corpus that has its own tokens.
+    version = VERSION if train.is_tfds() or (valid and valid.is_tfds()) else 1
+    storage.write_record(epath.Path(folder) / RECORD, version, record)
 
 
 def open_corpus(folder: epath.Path) -> Corpus:
@@ -103,11 +112,36 @@ def open_corpus(folder: epath.Path) -> Corpus:
         raise InputError(f"{folder / RECORD} is damaged: restore it from a copy of the folder") from None
 
 
-def _entry(ids: np.ndarray, num_bytes: int | None) -> dict[str, Any]:
-    return {"shape": ids.shape, "num_bytes": num_bytes}
+def _check_prepared(source: Source, tokenizer: Tokenizer, length: int, name: str, vocab_size: int) -> None:
+    """Tokens that were prepared with another tokenizer suggest a slip, which would cost hours on a large data set."""
+    if source.is_tfds() and (tokens := prepared.Prepared(source, tokenizer, length)).has_only_other_tokenizers():
+        flags = tokens.flags() + ([f"--vocab-size={vocab_size}"] if vocab_size else [])
+        # `jsedd prepare` cannot make an alphabet that takes in other validation text, so training must.
+        if name == "char" and vocabulary.make_tokenizer(name, [source], 0).digest() != tokenizer.digest():
+            return
+        raise InputError(
+            f"{source} was prepared with another tokenizer than {name}:"
+            f" correct data.tokenizer, or run `{prepared.command(flags, name)}`"
+        )
 
 
-def _open_tokens(path: epath.Path, dtype: np.dtype, shape: list[int], num_bytes: int | None) -> Tokens:
+def _encode(source: Source, tokenizer: Tokenizer, path: Path, length: int) -> tuple[Encoded, dict[str, Any]]:
+    """The tokens, and how to find them if they are not in `path`. Those of a TFDS data set stay in their shards."""
+    if not source.is_tfds():
+        return encode_source(source, tokenizer, path, length), {}
+    tokens = prepared.Prepared(source, tokenizer, length)
+    record = tokens.build(Runner())
+    ids = prepared.open_shards(tokens.name, tuple(record["shape"]), narrowest_dtype(tokenizer.vocab_size), "")
+    marks = None if record["num_bytes"] is None else [(0, 0), (len(ids), record["num_bytes"])]
+    return Encoded(ids, marks), {"shards": {"name": tokens.name, "flags": tokens.flags()}}
+
+
+def _open_tokens(
+    path: epath.Path, dtype: np.dtype, shape: list[int], num_bytes: int | None, shards: dict[str, Any] | None = None
+) -> Tokens:
+    if shards:
+        cure = prepared.command(shards["flags"], os.fspath(path.parent))
+        return Tokens(prepared.open_shards(shards["name"], tuple(shape), dtype, cure), num_bytes)
     size, expected = path.stat().length if path.exists() else 0, math.prod(shape) * dtype.itemsize
     if size != expected:
         raise InputError(
@@ -117,33 +151,12 @@ def _open_tokens(path: epath.Path, dtype: np.dtype, shape: list[int], num_bytes:
     return Tokens(np.memmap(storage.on_disk(path), dtype, "r", shape=tuple(shape)), num_bytes)
 
 
-def _make_tokenizer(name: str, sources: list[Source], vocab_size: int) -> Tokenizer:
-    """`sources` starts with the one for training."""
-    if name not in LEARNED:
-        return named_tokenizer(name)
-    if sources[0].holds_ids():
-        return IdTokenizer(vocab_size or 1 + max(_largest_id(source) for source in sources if source.holds_ids()))
-    if name == "sentencepiece":
-        texts = (piece.text for piece in sources[0].pieces("learning subwords"))
-        return train_sentencepiece(texts, vocab_size or SENTENCEPIECE_SIZE)
-    characters, separated = set[str](), False
-    for source in sources:
-        for index, piece in enumerate([] if source.holds_ids() else source.pieces("listing characters")):
-            characters.update(piece.text)
-            separated |= piece.first and index > 0
-    return CharTokenizer("".join(characters), separated)
-
-
-def _largest_id(source: Source) -> int:
-    return max(int(slab.max()) for slab in read_ids(source.files(), LARGEST_VOCABULARY, "number the tokens from 0"))
-
-
-def _held_out(ids: np.ndarray, fraction: float) -> int:
+def _held_out(ids: np.ndarray | Shards, fraction: float) -> int:
     """How many tokens, or rows, go to validation."""
-    return max(1, min(round(len(ids) * fraction), MOST_HELD_OUT // ids[0].size))
+    return max(1, min(round(len(ids) * fraction), MOST_HELD_OUT // math.prod(ids.shape[1:])))
 
 
-def _check_trainable(source: Source, ids: np.ndarray, end: int, length: int) -> None:
+def _check_trainable(source: Source, ids: np.ndarray | Shards, end: int, length: int) -> None:
     held_out = f" after {len(ids) - end:,} of {len(ids):,} are held out" if end < len(ids) else ""
     if ids.ndim == 1 and end < length:
         raise InputError(

@@ -11,6 +11,7 @@ import numpy as np
 from jsedd.data.arrays import read_ids
 from jsedd.data.protocols import GROUP, pack
 from jsedd.data.readers import Piece
+from jsedd.data.shards import Shards
 from jsedd.data.sources import Source
 from jsedd.data.tokenizers import IdTokenizer, Tokenizer
 from jsedd.errors import InputError
@@ -23,9 +24,9 @@ _MARK_EVERY = 2**16
 
 @dataclass(frozen=True)
 class Encoded:
-    """A written file of ids."""
+    """Ids that have been written."""
 
-    ids: np.ndarray
+    ids: np.ndarray | Shards
     marks: list[tuple[int, int]] | None  # (tokens, bytes) so far, now and then and at the end; None without exact text.
 
     def bytes_from(self, start: int, tokenizer: Tokenizer) -> int | None:
@@ -84,11 +85,11 @@ def _given_ids(source: Source, tokenizer: Tokenizer) -> Runs:
     return ((slab, None) for slab in read_ids(source.files(), tokenizer.vocab_size, cure))
 
 
-def joined_text(pieces: Iterable[Piece], tokenizer: Tokenizer) -> Runs:
-    """Every token, with a separator between documents."""
+def joined_text(pieces: Iterable[Piece], tokenizer: Tokenizer, follows: bool = False) -> Runs:
+    """Every token, with a separator between documents. `follows` says that other text came before."""
     between = separator(tokenizer)
     for index, (piece, (ids, exact)) in enumerate(encode_pieces(pieces, tokenizer, tokenizer.encode_checked)):
-        if piece.first and index and between.size:
+        if piece.first and (index or follows) and between.size:
             yield between, 1
         yield ids, len(piece.text.encode()) if exact else None
 

@@ -7,6 +7,7 @@ from contextlib import closing
 import numpy as np
 
 from jsedd.data.corpus import Tokens
+from jsedd.data.shards import Shards
 from jsedd.errors import InputError
 
 Rows = slice | np.ndarray
@@ -22,22 +23,27 @@ def train_batches(
     """
     import grain  # It takes seconds to import, and evaluation does without it.
 
-    ids = np.asarray(tokens.ids)
+    ids = Shards.of(tokens.ids)
     if ids.ndim == 1 and len(ids) < length:
         raise InputError(f"{len(ids):,} tokens do not fill one block of {length:,}: lower data.length")
-    blocks = ids if ids.ndim == 2 else np.lib.stride_tricks.sliding_window_view(ids, length)
-    stride = 1 if ids.ndim == 2 else length
+    width = ids.shape[1] if ids.ndim == 2 else length
+    count = -(-ids.size // width)
     # Grain adds the epoch to its seed, so seeds 0 and 1 would otherwise share their orders.
     order_seed, crop_seed = np.random.SeedSequence(seed % 2**64).generate_state(2).tolist()
-    order = grain.MapDataset.range(-(-len(ids) // stride)).shuffle(order_seed).repeat()
+    shuffled = grain.experimental.index_shuffle
+
+    def block(position: int) -> int:
+        """What `MapDataset.range(count).shuffle(order_seed).repeat()` has there, without its cost for each lookup."""
+        epoch, index = divmod(position, count)
+        return shuffled(index, max_index=count - 1, seed=(order_seed + epoch) % 2**32, rounds=4)
 
     def batch(step: int) -> np.ndarray:
         positions = range(step * batch_size, (step + 1) * batch_size)
-        starts = stride * np.array([order[position] for position in np.array(positions)[rows].tolist()], np.int64)
-        if random_crops:
-            starts += _offsets(crop_seed, positions, stride)[rows]
+        starts = width * np.array([block(position) for position in np.array(positions)[rows].tolist()], np.int64)
+        if random_crops and ids.ndim == 1:
+            starts += _offsets(crop_seed, positions, width)[rows]
         # Blocks that overhang are moved inside, which is how the first and the last tokens get their turn.
-        return blocks[starts.clip(0, len(blocks) - 1)].astype(np.int32)
+        return ids.windows(starts.clip(0, ids.size - width), width).astype(np.int32)
 
     batches = grain.MapDataset.range(start_step, sys.maxsize // batch_size).map(batch)
     with closing(iter(batches.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)))) as iterator:
@@ -59,17 +65,17 @@ class Blocks:
     """
 
     def __init__(self, tokens: Tokens, length: int) -> None:
-        self._rows = np.atleast_2d(np.asarray(tokens.ids))
-        self.width = min(length, self._rows.shape[1])
-        self._per_row = -(-self._rows.shape[1] // self.width)
+        self._ids = Shards.of(tokens.ids)
+        self._row = self._ids.shape[-1]
+        self.width = min(length, self._row)
+        self._per_row = -(-self._row // self.width)
 
     def __len__(self) -> int:
-        return len(self._rows) * self._per_row
+        return self._ids.size // self._row * self._per_row
 
     def take(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The blocks, [n, width] with zeros on the right, and how many tokens each holds, [n]. Both are int32."""
-        row, block = np.divmod(np.asarray(indices, np.int64)[:, None], self._per_row)
-        columns = block * self.width + np.arange(self.width)
-        real = columns < self._rows.shape[1]
-        ids = np.where(real, self._rows[row, np.where(real, columns, 0)], 0)
+        row, block = np.divmod(np.asarray(indices, np.int64), self._per_row)
+        real = block[:, None] * self.width + np.arange(self.width) < self._row
+        ids = np.where(real, self._ids.windows(row * self._row + block * self.width, self.width), 0)
         return ids.astype(np.int32), real.sum(axis=1, dtype=np.int32)

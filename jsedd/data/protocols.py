@@ -32,7 +32,7 @@ def pack(runs: Iterable[tuple[np.ndarray, bool]], end_of_text: np.ndarray, lengt
     >>> [blocks.tolist() for blocks in pack([(np.array([1, 2]), True), (np.array([3]), True)], np.array([0]), 4)]
     [[[1, 2, 0, 3]]]
     """
-    held, size = [], 0
+    held, size = list[np.ndarray](), 0
     for ids in _ended(runs, end_of_text):
         if ids is None:
             held, size = [], 0

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from etils import epath
+
 from jsedd.data.protocols import Protocol
-from jsedd.data.textfile import CHUNK, LONGEST_ROW, SURROGATE, TextFile
-from jsedd.errors import InputError
+from jsedd.data.textfile import CHUNK, LONGEST_ROW, SURROGATE, TextFile, reading
+from jsedd.errors import InputError, one_line
 
 
 class Piece(NamedTuple):
@@ -74,10 +76,6 @@ def read_text(file: TextFile) -> Iterator[Piece]:
         yield from cut(file.chunks(), str(file.path))
 
 
-def read_lines(file: TextFile, protocol: Protocol) -> Iterator[Row]:
-    return (Row(protocol.row(line), file.place(number)) for number, line in enumerate(file.lines(), 1))
-
-
 def read_jsonl(file: TextFile, fields: Fields) -> Iterator[Row]:
     """A document a row. The first row settles the field."""
     field, guessing = fields.text, not fields.text
@@ -93,16 +91,20 @@ def read_jsonl(file: TextFile, fields: Fields) -> Iterator[Row]:
             raise InputError(
                 f"{place}: has a field 'text', and the rows above only {field!r}; choose with --field NAME"
             )
-        prompt = choose_prompt(fields.prompt, list(row), field, place)
-        given = _string(row, prompt, place, "--prompt-field") if prompt else ""
-        yield Row(_string(row, field, place, "--field"), place, given)
+        yield _row(row, field, choose_prompt(fields.prompt, list(row), field, place), place)
 
 
-def _string(row: dict[str, object], field: str, place: str, flag: str) -> str:
-    text = row[field]
+def _row(row: dict[str, object], field: str, prompt: str, place: str) -> Row:
+    given = checked_string(row[prompt], prompt, place, "--prompt-field") if prompt else ""
+    return Row(checked_string(row[field], field, place), place, given)
+
+
+def checked_string(text: object, field: str, place: str, flag: str = "--field") -> str:
     if not isinstance(text, str):
         found = "null" if text is None else f"of type {type(text).__name__}"
         raise InputError(f"{place}: field {field!r} is {found}, not a string; fix the row or use {flag} NAME")
+    if len(text) > LONGEST_ROW:
+        raise InputError(f"{place}: the row has over {LONGEST_ROW:,} characters; split it into several rows")
     if not text.isascii() and (half := SURROGATE.search(text)):
         raise InputError(f"{place}: {half[0]!a} is half of a surrogate pair, not a character; remove it")
     return text
@@ -199,6 +201,30 @@ def _has_csv_quotes(file: TextFile) -> bool:
     return True
 
 
+def read_parquet(file: TextFile, fields: Fields) -> Iterator[Row]:
+    """A document a row."""
+    import pyarrow
+    import pyarrow.parquet
+
+    with reading(file.path), file.path.open("rb") as raw:
+        try:
+            table = pyarrow.parquet.ParquetFile(raw, buffer_size=2**20, pre_buffer=False)
+            names, place = table.schema_arrow.names, str(file.path)
+            strings = [each.path for each in table.schema if each.logical_type.type == "STRING"]
+            strings = [name for name in strings if name in names and name != fields.prompt]
+            field = choose_field(fields.text, names, strings, place, "choose with --field NAME")
+            prompt = choose_prompt(fields.prompt, names, field, place)
+            batches = table.iter_batches(256, columns=[field, prompt] if prompt else [field], use_threads=False)
+            for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+                yield _row(row, field, prompt, f"{file.path}, row {number}")
+                file.reached(raw.tell())
+        except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+            raise InputError(
+                f"{file.path} is truncated, damaged or not Parquet ({one_line(error)}):"
+                " delete it, and copy or download it again"
+            ) from None
+
+
 def choose_field(wanted: str, names: Sequence[str], strings: Sequence[str], place: str, cure: str) -> str:
     """The field asked for, or else "text", in any case; or else the only one that holds strings."""
     if wanted and wanted in names:
@@ -256,17 +282,29 @@ def extension(name: str) -> str:
 _WITH_FIELDS: dict[str, Callable[[TextFile, Fields], Iterator[Row]]] = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], read_jsonl),
     **dict.fromkeys([".csv", ".tsv"], read_table),
+    ".parquet": read_parquet,
 }
 _FASTA = (".fasta", ".fa", ".faa", ".fna", ".ffn", ".fas")
+
+
+def has_rows(path: epath.Path, by_line: bool) -> bool:
+    """Whether a file's documents are rows. Any others may be too long to hold."""
+    return extension(path.name) in _WITH_FIELDS or (by_line and extension(path.name) not in _FASTA)
+
+
+def read_rows(file: TextFile, fields: Fields, protocol: Protocol | None) -> Iterator[Row]:
+    """The rows of a file that `has_rows`, blank ones too, not yet detokenised."""
+    if reader := _WITH_FIELDS.get(extension(file.path.name)):
+        return reader(file, fields)
+    assert protocol
+    return (Row(protocol.row(line), file.place(number)) for number, line in enumerate(file.lines(), 1))
 
 
 def read(file: TextFile, fields: Fields, protocol: Protocol | None) -> Iterator[Piece]:
     """Read `file` in the format that its name gives, and as plain text if it gives none."""
     kind = extension(file.path.name)
-    if kind in _WITH_FIELDS:
-        return row_pieces(_WITH_FIELDS[kind](file, fields), protocol)
-    if fields.prompt:
-        raise InputError(f"{file.path} has no fields: give JSONL or CSV, or leave out --prompt-field")
-    if kind in _FASTA:
-        return read_fasta(file)
-    return row_pieces(read_lines(file, protocol), protocol) if protocol else read_text(file)
+    if fields.prompt and kind not in _WITH_FIELDS:
+        raise InputError(f"{file.path} has no fields: give JSONL, CSV or Parquet, or leave out --prompt-field")
+    if has_rows(file.path, bool(protocol)):
+        return row_pieces(read_rows(file, fields, protocol), protocol)
+    return read_fasta(file) if kind in _FASTA else read_text(file)

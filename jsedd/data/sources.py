@@ -1,4 +1,4 @@
-"""What `--data` names: a file, a folder or a glob."""
+"""What `--data` names: a file, a folder, a glob or a TFDS data set."""
 
 import glob
 import hashlib
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from etils import epath
 
 from jsedd import console, storage
-from jsedd.data import readers
+from jsedd.data import readers, tfds
 from jsedd.data.embedded import embedded_text
 from jsedd.data.protocols import PROTOCOLS
 from jsedd.data.textfile import TextFile, reading
@@ -23,7 +23,7 @@ _WILDCARD = re.compile(r"[*?\[]")
 class Source:
     """Text or token ids, and how to read them."""
 
-    spec: str  # A file, a folder or a glob; "" is the embedded corpus.
+    spec: str  # A file, a folder, a glob or tfds:NAME; "" is the embedded corpus.
     field: str = ""  # The JSONL field or CSV column; "" takes "text", or the only one that holds strings.
     encoding: str = ""  # For files without a byte-order mark; "" is UTF-8.
     protocol: str = ""  # A name in PROTOCOLS; "" keeps the text as it is.
@@ -40,12 +40,13 @@ class Source:
     def __str__(self) -> str:
         return self.spec or "the embedded corpus"
 
+    def is_tfds(self) -> bool:
+        return self.spec.startswith(tfds.PREFIX)
+
     def files(self) -> list[epath.Path]:
-        """The files, in the order they are read. The embedded corpus has none."""
-        if not self.spec:
+        """The files, in the order they are read. The embedded corpus and a TFDS data set have none."""
+        if not self.spec or self.is_tfds():
             return []
-        if self.spec.startswith("tfds:"):
-            raise InputError(f"{self}: TensorFlow Datasets are not supported; export the text as JSONL")
         path = storage.as_path(self.spec)
         with reading(path):
             if not path.exists() and not _WILDCARD.search(self.spec):
@@ -69,6 +70,8 @@ class Source:
 
     def digest(self) -> str:
         """The SHA-256 of the file, or of several files' digests in order. Their paths play no part."""
+        if self.is_tfds():
+            return tfds.open_split(self.spec).digest
         digests = [_sha256(file) for file in self.files()] or [hashlib.sha256(embedded_text().encode()).digest()]
         return digests[0].hex() if len(digests) == 1 else hashlib.sha256(b"".join(digests)).hexdigest()
 
@@ -80,15 +83,26 @@ class Source:
         if not self.spec:
             yield from readers.cut([embedded_text()], str(self))
             return
-        files, empty = self.files(), True
-        fields, protocol = readers.Fields(self.field, self.prompt_field), PROTOCOLS.get(self.protocol)
-        with console.progress(activity, sum(file.stat().length for file in files), unit="B") as bar:
-            for file in files:
-                for piece in readers.read(TextFile(file, self.encoding, bar.update), fields, protocol):
-                    empty = empty and not piece.text
-                    yield piece
+        empty = True
+        for piece in self._read(activity):
+            empty = empty and not piece.text
+            yield piece
         if empty:
             raise InputError(f"{self} is empty, or has only blanks and headers: give a file with text in it")
+
+    def _read(self, activity: str) -> Iterator[readers.Piece]:
+        fields, protocol = readers.Fields(self.field, self.prompt_field), PROTOCOLS.get(self.protocol)
+        if self.is_tfds():
+            split = tfds.open_split(self.spec)
+            with console.progress(activity, split.num_rows, unit="row") as bar:
+                for piece in split.pieces(fields, protocol, range(split.num_rows)):
+                    bar.update(piece.first or tfds.CONTINUES in split.features)
+                    yield piece
+            return
+        files = self.files()
+        with console.progress(activity, sum(file.stat().length for file in files), unit="B") as bar:
+            for file in files:
+                yield from readers.read(TextFile(file, self.encoding, bar.update), fields, protocol)
 
 
 def _matches(pattern: str) -> list[epath.Path]:

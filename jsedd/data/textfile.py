@@ -50,6 +50,11 @@ class TextFile:
     def place(self, line: int) -> str:
         return f"{self.path}, line {line}"
 
+    def reached(self, position: int) -> None:
+        if position > self._furthest:
+            self._advance(position - self._furthest)
+            self._furthest = position
+
     def chunks(self) -> Iterator[str]:
         """The text, in parts of bounded size, with every kind of line end as a line feed."""
         line = 1
@@ -58,9 +63,7 @@ class TextFile:
                 while chunk := text.read(CHUNK):
                     self._check(chunk, line, text.encoding)
                     line += chunk.count("\n")
-                    if (position := raw.tell()) > self._furthest:
-                        self._advance(position - self._furthest)
-                        self._furthest = position
+                    self.reached(raw.tell())
                     yield chunk
             except UnicodeError as error:
                 raise InputError(

@@ -24,9 +24,9 @@ _PATHS = {"data.source": "source", "data.valid": "valid"}
 _FIXED = ("seed", "init_from", "data.", "diffusion.", "model.", "optimizer.name", "train.batch_size")
 
 
-def check_continuable(settings: Settings, workdir: Workdir) -> dict[str, tuple]:
+def check_continuable(settings: Settings, stored: RunRecord, workdir: Workdir) -> dict[str, tuple]:
     """The keys that differ from the stored run's, with their old and new values. Refuse any that must not."""
-    old, new = (flatten(asdict(each)) for each in (to_settings(workdir.read().config), settings))
+    old, new = (flatten(asdict(each)) for each in (to_settings(stored.config), settings))
     changes = {key: (old[key], value) for key, value in new.items() if value != old[key]}
     for key, (before, after) in changes.items():
         if key.startswith(_FIXED) and key not in _PATHS:
@@ -39,8 +39,8 @@ def check_continuable(settings: Settings, workdir: Workdir) -> dict[str, tuple]:
 
 def prepare(settings: Settings, workdir: Workdir, started: bool, initial: Stored | None) -> None:
     """`started` says that there are checkpoints to continue. `initial` is the model to fine-tune, if any."""
-    stored = workdir.read() if workdir.exists() else None
-    changes = check_continuable(settings, workdir) if started else {}
+    stored = workdir.read() if started or workdir.exists() else None
+    changes = check_continuable(settings, stored, workdir) if stored and started else {}
     has_tokens = (workdir.data / corpus.RECORD).exists()
     if stored and started:
         if key := _changed_data(settings, stored, has_tokens):
@@ -57,16 +57,19 @@ def prepare(settings: Settings, workdir: Workdir, started: bool, initial: Stored
     if not has_tokens:
         known = load_tokenizer(workdir.tokenizer) if started else initial.tokenizer if initial else None
         folder = epath.Path(_tokenize(settings, known))
-    tokens = corpus.open_corpus(folder)
-    blueprint = stored.blueprint if stored and started else _blueprint(settings, tokens, initial)
+    if stored and started:  # The tokens stay shut: on a bucket, opening them would copy them.
+        tokens, record = None, replace(stored, config=asdict(settings))
+    else:
+        tokens = corpus.open_corpus(folder)
+        digests = {"data.source": tokens.digest, "data.valid": tokens.valid_digest}
+        record = RunRecord(asdict(settings), _blueprint(settings, tokens, initial), digests)
 
     for key, (before, after) in changes.items():
         console.say(f"{key} changes from {before!r} to {after!r}")
     if not has_tokens:
         (workdir.data / corpus.RECORD).unlink(missing_ok=True)
-    digests = {"data.source": tokens.digest, "data.valid": tokens.valid_digest}
-    workdir.write(RunRecord(asdict(settings), blueprint, digests))
-    if not started:
+    workdir.write(record)
+    if tokens:
         tokens.tokenizer.save(workdir.tokenizer)
     if not has_tokens:
         storage.copy_folder(folder, workdir.data, last=corpus.RECORD)

@@ -115,7 +115,7 @@ def test_format_version_1_stays_readable(write, tmp_path):
     [
         ("train.bin", "abc", "restore it"),
         ("corpus.json", '{"format_version": 1}', "restore it"),
-        ("corpus.json", '{"format_version": 2}', "upgrade jsedd"),
+        ("corpus.json", '{"format_version": 3}', "upgrade jsedd"),
         ("vocabulary.json", '{"format_version": 1, "kind": "char"}', "restore it"),
     ],
 )

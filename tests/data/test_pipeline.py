@@ -3,6 +3,7 @@
 import itertools
 from contextlib import closing
 
+import grain
 import numpy as np
 import pytest
 
@@ -17,6 +18,12 @@ def batches(ids, steps, **options):
     defaults = {"length": 8, "batch_size": 4, "seed": 0, "start_step": 0, "rows": slice(None), "random_crops": False}
     with closing(train_batches(Tokens(ids, None), **defaults | options)) as stream:
         return np.stack(list(itertools.islice(stream, steps)))
+
+
+@pytest.mark.parametrize("count", [1, 7, 40])
+def test_the_order_is_grains_shuffle(count):
+    order = grain.MapDataset.range(count).shuffle(int(np.random.SeedSequence(5).generate_state(2)[0])).repeat()
+    assert (batches(STREAM[: 8 * count], 30, seed=5)[..., 0].ravel() // 8).tolist() == [order[i] for i in range(120)]
 
 
 @crops

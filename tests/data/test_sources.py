@@ -6,6 +6,8 @@ import hashlib
 import json
 import os
 
+import pyarrow
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -187,8 +189,18 @@ def test_a_bad_path_gets_its_cause_and_cure(tmp_path, refused):
     os.mkfifo(tmp_path / "fifo")
     with refused("is a pipe", "plain file"):
         documents(tmp_path / "fifo")
-    with refused("not supported", "JSONL"):
-        documents("tfds:lm1b")
+
+
+def test_parquet(tmp_path, refused):
+    columns = {"id": [1, 2, 3], "body": pyarrow.array(["é\n", " ", "b"]).dictionary_encode(), "tags": [["x"], [], []]}
+    pyarrow.parquet.write_table(pyarrow.table(columns), path := tmp_path / "a.parquet")
+    assert documents(path) == ["é\n", "b"]
+    pyarrow.parquet.write_table(pyarrow.table({"text": ["a", None]}), path)
+    with refused("a.parquet, row 2", "null"):
+        documents(path)
+    path.write_bytes(path.read_bytes()[:4] + bytes(20) + path.read_bytes()[24:])
+    with refused("damaged", "again"):
+        documents(path)
 
 
 def test_folders_and_globs(write, tmp_path):
