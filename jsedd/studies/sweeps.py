@@ -46,6 +46,11 @@ def load_sweep(name: str, overrides: Mapping[str, Any], models: Sequence[str] = 
     for title, evaluation in evaluations.items():
         if title in ("", VALIDATION, "training") or not evaluation.get("command", "").strip():
             raise InputError(f"the evaluation {title!r} has no command, or a name that is taken: change it")
+        verb, *flags = evaluation["command"].split()
+        if verb == "judge" and title in published.get("figures", {}):
+            # Noted now, because a report may see no run that has this evaluation.
+            metric = "mauve" if any(flag.startswith("--against") for flag in flags) else "generative_perplexity"
+            published.setdefault("metrics", {}).setdefault(title, metric)
     _refuse_twins(map(slug, evaluations))
 
     entries = [_given(model) for model in models] or list(_runs(name, sweep, overrides))

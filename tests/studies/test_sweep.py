@@ -85,6 +85,13 @@ def test_overrides_pin_an_axis_and_a_file_needs_no_sweep(experiment):
     assert [entry.folder for entry in load_sweep("tiny", {}).entries] == ["runs/default/seed-0"]
 
 
+def test_a_published_mauve_is_never_taken_for_a_perplexity(experiment):
+    evaluations = {"infill": {"command": "judge --against real.txt", "only": ["medium"]}, "plain": "judge"}
+    published = {"source": "A paper", "figures": {"infill": {"absorb": 0.9}, "plain": {"absorb": 30}}}
+    found = load_sweep(experiment({"evaluations": evaluations, "published": published}), {})
+    assert found.published["metrics"] == {"infill": "mauve", "plain": "generative_perplexity"}
+
+
 def test_a_second_call_does_only_what_is_new(sweep, tmp_path):
     assert len(sweep()) == 11
     before = fingerprint(tmp_path / "sweep")
@@ -183,23 +190,21 @@ raise SystemExit(signal.sigtimedwait([signal.SIGTERM], 30) is None)"""
 
 @pytest.mark.slow
 def test_a_real_sweep_is_stopped_continued_in_parallel_and_reported(cli, experiment, corpus, spawn, tmp_path):
-    evaluations = {"own": f"eval --data {corpus} --draws 1", "lost": {"command": "eval --data no.txt", "only": ["a"]}}
-    name = experiment({"grid": {"variant": ["absorb,a"]}, "seeds": [0, 1], "evaluations": evaluations})
-    command = ["sweep", "--config", name, "--workdir", tmp_path / "sweep", "--data", corpus, "--config.train.steps=60"]
-    run = tmp_path / "sweep/runs/absorb,a/seed-0"
+    evaluations = {"own": f"eval --data {corpus} --draws 1"}
+    name = experiment({"grid": {"variant": ["absorb"]}, "seeds": [0, 1], "evaluations": evaluations})
+    command = ["sweep", "--config", name, "--workdir", tmp_path / "sweep", "--data", corpus, "--config.train.steps=40"]
+    run = tmp_path / "sweep/runs/absorb/seed-0"
     first = spawn.one(*command)
     first.wait_until(lambda: saved_steps(run))
     first.process.terminate()
     assert "which is saved" in first.end(75) and not run.with_name("seed-1").exists()
 
-    said = [job.end(2) for job in [spawn.one(*command, f"--index={index}") for index in (0, 1)]]
+    said = [job.end() for job in [spawn.one(*command, f"--index={index}") for index in (0, 1)]]
     assert "resuming from the checkpoint" in said[0]
-    for state in cli(*command, "--list", "--json").json["runs"]:
-        assert state["tasks"] == {"training": "finished", "own": "finished", "lost": "failed"}
-        assert "no.txt does not exist" in state["errors"]["lost"]
+    assert [state["state"] for state in cli(*command, "--list", "--json").json["runs"]] == ["finished"] * 2
     stored = json.loads((run / "evaluations/own.json").read_text())["result"]
     direct = cli("eval", run, "--data", corpus, "--draws", 1, "--json").json
-    assert (stored["step"], stored["nats_per_token"]) == (60, pytest.approx(direct["nats_per_token"], rel=1e-4))
+    assert (stored["step"], stored["nats_per_token"]) == (40, pytest.approx(direct["nats_per_token"], rel=1e-4))
     cli("report", tmp_path / "sweep", "--out", tmp_path / "out")
     assert (tmp_path / "out/report.md").read_text().count("(n=2)") == 2
 
@@ -212,4 +217,5 @@ def test_two_hosts_keep_in_step_past_a_failure(experiment, corpus, spawn, tmp_pa
         assert host.out.read_text() == ""
     run = tmp_path / "sweep/runs/default/seed-0"
     assert saved_steps(run)[-1] == 6
+    assert "no.txt does not exist" in json.loads((run / "evaluations/lost.json").read_text())["error"]
     assert len(json.loads((run / "evaluations/texts.json").read_text())["result"]["samples"]) == 4
