@@ -1,9 +1,12 @@
 """Work in parts that each leave whole files behind, so that it can be spread out, stopped and continued."""
 
 import contextlib
-import operator
+import os
 import shutil
+import signal
 import tempfile
+import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -44,7 +47,9 @@ def _run_here(jobs: Sequence[Job], workers: int, activity: str) -> None:
     from joblib.externals.loky import BrokenProcessPool
 
     workers = min(workers or joblib.cpu_count(), len(jobs))
-    pool = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
+    pool = joblib.Parallel(
+        workers, return_as="generator_unordered", batch_size=1, initializer=_follow, initargs=(os.getpid(),)
+    )
     try:
         with console.progress(activity, len(jobs), unit="part") as bar:
             for _ in pool(joblib.delayed(job)() for job in jobs):
@@ -53,12 +58,24 @@ def _run_here(jobs: Sequence[Job], workers: int, activity: str) -> None:
         raise JseddError(f"a process died while {activity}: run `jsedd prepare` again, with fewer --workers") from None
 
 
+def _follow(parent: int) -> None:
+    """Make a worker leave Ctrl-C to its parent, and end when that does, however it ends."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def _run_on_beam(jobs: Sequence[Job], options: Sequence[str]) -> None:
     import apache_beam as beam
 
     try:
         with beam.Pipeline(argv=list(options)) as pipeline:
-            pipeline | beam.Create(jobs) | beam.Reshuffle() | beam.Map(lambda job: operator.call(job))
+            pipeline | beam.Create(jobs) | beam.Reshuffle() | beam.Map(lambda job: job())
     except JseddError:
         raise
     except Exception as error:  # Each runner has its own.

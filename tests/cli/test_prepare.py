@@ -1,6 +1,10 @@
 import json
 import shlex
 import shutil
+import signal
+import subprocess
+import sys
+import time
 
 import pytest
 
@@ -47,6 +51,23 @@ def test_another_tokenizer_gets_the_command_that_prepares_its_tokens(ptb, cli, t
     assert not (tmp_path / "run/run.json").exists()
     assert "--config.data.tokenizer=char" in cli(*shlex.split(error.split("`")[1])[1:]).out
     cli(*train)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_preparation_leaves_no_worker_and_keeps_its_shards(tmp_path, tfds_dir, cli, stop):
+    (path := tmp_path / "a.jsonl").write_text((json.dumps({"text": TEXT[:99]}) + "\n") * 200_000)
+    arguments = ["prepare", "mine", f"--from={path}", "--tokenizer=byte", "--workers=2"]
+    with subprocess.Popen([sys.executable, "-m", "jsedd", *arguments], stdout=subprocess.PIPE) as process:
+        while not (notes := list(tfds_dir.glob("jsedd-tokens/*/*/0*.json"))) and process.poll() is None:
+            time.sleep(0.02)
+        process.send_signal(stop)
+        process.communicate(timeout=30)  # A worker would hold the pipe open.
+    assert process.returncode == -stop
+    before = [note.with_suffix(".bin").stat().st_ino for note in notes]
+    assert cli(*arguments, "--json").json["splits"]["tfds:mine:train"]["tokens"] == 100 * 200_000 - 1
+    assert [note.with_suffix(".bin").stat().st_ino for note in notes] == before
+    assert not list(tfds_dir.rglob("*.partial"))
 
 
 @pytest.mark.slow
