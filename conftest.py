@@ -11,7 +11,7 @@ import pytest
 
 os.environ.update(JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true", EPATH_USE_TF="0")
 os.environ["TFDS_DATA_DIR"] = os.environ["TFDS_CACHE_DIR"] = tempfile.mkdtemp(prefix="jsedd-tfds-")
-os.environ["JSEDD_TOKENS_DIR"] = ""
+os.environ["JSEDD_TOKENS_DIR"] = os.environ["JAX_COMPILATION_CACHE_DIR"] = ""
 # Tests wait on the compiler far longer than on what it makes. Later releases of JAX refuse the second flag.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 if version("jaxlib").startswith("0.10."):

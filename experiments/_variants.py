@@ -53,7 +53,7 @@ def _shrink(config: ConfigDict) -> None:
     config.model.update(small.model.to_dict() | {key: config.model[key] for key in ("output", "time_input")})
     config.optimizer.update(small.optimizer.to_dict() | {"focus": 0.0, "decay_fraction": 0.3})
     config.data.update(source="", valid="", protocol="", length=small.data.length, valid_fraction=0.02)
-    config.train.update(steps=1200, batch_size=32, eval_every=400, eval_tokens=300_000, checkpoint_every=400)
+    config.train.update(steps=800, batch_size=32, eval_every=200, eval_tokens=200_000, checkpoint_every=200)
     config.update(mesh=small.mesh, runtime=small.runtime)
 
 

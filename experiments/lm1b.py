@@ -9,6 +9,7 @@ PUBLISHED = {
     "absorb": 32.79, "uniform": 40.25, "autoregressive": 31.98, "d3pm": 77.50,
     "DiffusionBERT": 63.78, "Diffusion-LM": 118.62, "BERT-Mouth": 142.89,
 }  # fmt: skip
+_BOUNDS = ["DiffusionBERT", "Diffusion-LM", "BERT-Mouth"]
 
 
 def get_config(variant: str = "") -> ConfigDict:
@@ -22,4 +23,4 @@ def get_config(variant: str = "") -> ConfigDict:
 def get_sweep(variant: str = "") -> dict[str, Any]:
     test = {"1BW": "eval --data tfds:lm1b:test --protocol sedd-lm1b --draws 16"}
     rows = ["absorb", "uniform", "d3pm", "autoregressive"]
-    return _variants.sweep(variant, rows, test, {"figures": {"1BW": PUBLISHED}})
+    return _variants.sweep(variant, rows, test, {"figures": {"1BW": PUBLISHED}, "bounds": _BOUNDS})

@@ -55,5 +55,5 @@ def get_sweep(variant: str = "") -> dict[str, Any]:
     }
     figures = {name: {row: cells[column] for row, cells in ZERO_SHOT.items()} for column, name in enumerate(TEST_SETS)}
     published = {"figures": figures | MAUVE, "metrics": dict.fromkeys(TEST_SETS, "mean_block_perplexity")}
-    sweep = _variants.sweep(variant, rows, evaluations, published)
+    sweep = _variants.sweep(variant, rows, evaluations, published | {"bounds": ["PLAID small"]})
     return sweep | {"models": BASELINES} if "evaluations" in sweep else sweep

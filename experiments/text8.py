@@ -20,6 +20,8 @@ def get_config(variant: str = "") -> ConfigDict:
 
 
 def get_sweep(variant: str = "") -> dict[str, Any]:
-    published = {"figures": {"text8": PUBLISHED}, "metrics": {"text8": "bits_per_token"}}
+    published = {"figures": {"text8": PUBLISHED}, "metrics": {"text8": "bits_per_token"}, "bounds": ["MAC", "BFN"]}
     test = {"text8": "eval --data tfds:text8:test --draws 16"}
-    return _variants.sweep(variant, list(_variants.METHODS), test, published)
+    sweep = _variants.sweep(variant, list(_variants.METHODS), test, published)
+    sweep.setdefault("published", {}).setdefault("metrics", {})["validation"] = "bits_per_token"
+    return sweep

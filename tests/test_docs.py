@@ -16,7 +16,8 @@ MANUAL = "\n".join(PAGES.values())
 
 
 @pytest.mark.parametrize(
-    "command", re.findall(r"(?:^ *|&& )jsedd ((?:train|sample|eval|judge|export|prepare|plan|sweep|report) .*)", MANUAL, re.M)
+    "command",
+    re.findall(r"(?:^ *|&& )jsedd ((?:train|sample|eval|judge|export|prepare|plan|sweep|report) .*)", MANUAL, re.M),
 )
 def test_a_command_that_is_shown_parses(command):
     arguments = shlex.split(command, comments=True)

@@ -80,6 +80,7 @@ def program() -> NoReturn:
     process.quieten_libraries()
     process.stay_offline_without_a_tpu()
     process.keep_freed_memory()
+    process.keep_compiled_programs()
     sys.exit(main())
 
 

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from jsedd import console
-from jsedd.cli.options import add_distributed, add_draw, add_json, add_model, add_reading, load_model, show
+from jsedd.cli.options import add_distributed, add_draw, add_json, add_model, add_reading, load_model, read_manner, show
 from jsedd.errors import InputError
 
 
@@ -38,12 +38,9 @@ def run(options: argparse.Namespace) -> None:
     if options.task != "unconditional" and not options.against:
         raise InputError(f"--task {options.task} takes its prompts from real text: name that with --against")
     from jsedd.data.sources import Source
-    from jsedd.diffusion import Draw
-    from jsedd.inference.model import check_counts
     from jsedd.studies import quality
 
-    check_counts(options.seed, num=options.num, length=options.length, batch_size=options.batch_size)
-    draw = Draw(options.temperature, options.top_k, options.top_p, options.gumbel32)
+    manner = read_manner(options)
     given, real = (
         Source(spec, options.field or "", options.encoding or "") if spec else None
         for spec in (options.samples, options.against)
@@ -54,9 +51,9 @@ def run(options: argparse.Namespace) -> None:
         results = [quality.judge_file(given, quality.load_judge(options.judge), real, options.length, options.seed)]
     else:
         model, results = load_model(options), []
-        ways = quality.trials(model, options.sampler, options.steps)
-        settings = {name: getattr(options, name) for name in ("task", "num", "length", "seed", "batch_size")}
-        for result in quality.judge_model(model, quality.load_judge(options.judge), ways, real, draw=draw, **settings):
+        ways = quality.trials(model, manner, options.sampler, options.steps)
+        settings = {name: getattr(options, name) for name in ("task", "num", "length")}
+        for result in quality.judge_model(model, quality.load_judge(options.judge), ways, real, **settings):
             results.append(result)
             if len(results) < len(ways):
                 console.say(f"{len(results)} of {len(ways)}: {_line(result)}")

@@ -10,6 +10,7 @@ from jsedd.errors import InputError
 
 if TYPE_CHECKING:
     from jsedd.inference.model import Model
+    from jsedd.inference.writing import Manner
 
 _OVERRIDE = "--config."
 
@@ -36,7 +37,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 
 
 def add_model(parser: argparse.ArgumentParser, optional: bool = False) -> None:
-    kinds = "a workdir, an exported folder, a SEDD folder or a Hub id"
+    kinds = "a workdir, an exported folder, a pretrained model's folder or a Hub id"
     parser.add_argument("model", metavar="MODEL", nargs="?" if optional else None, help=kinds)
     parser.add_argument("--step", metavar="N|best", help="a workdir's checkpoint (default: the newest)")
     parser.add_argument("--raw-weights", action="store_true", help="the trained weights, not their moving average")
@@ -56,6 +57,18 @@ def add_draw(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--top-p", type=float, default=1.0)
     parser.add_argument("--gumbel32", action="store_true", help="the SEDD authors' draw, which is too sharp")
     parser.add_argument("--batch-size", type=int, help="samples at a time, over all devices")
+
+
+def read_manner(options: argparse.Namespace, **more: Any) -> "Manner":
+    """From the flags of `add_draw`."""
+    from jsedd.diffusion import Draw
+    from jsedd.inference.model import check_counts
+    from jsedd.inference.writing import Manner
+
+    sizes = {name: getattr(options, name) for name in ("num", "length", "batch_size")}
+    check_counts(options.seed, steps=more.get("steps"), **sizes)
+    draw = Draw(options.temperature, options.top_k, options.top_p, options.gumbel32)
+    return Manner(draw=draw, seed=options.seed, batch_size=options.batch_size, **more)
 
 
 def add_distributed(parser: argparse.ArgumentParser) -> None:

@@ -112,7 +112,7 @@ def _check_choices(entries: list["Entry"]) -> None:
     for entry in entries:
         try:
             if not entry.model:
-                training._check_choices(to_settings(entry.config))
+                training.check_choices(to_settings(entry.config))
         except InputError as error:
             raise InputError(f"in {entry.folder}, {error}") from None
 

@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", metavar="SOURCE", help="a file, folder or glob (default: an embedded corpus)")
     parser.add_argument("--valid", metavar="SOURCE", help="validation data (default: the last tenth of --data)")
     add_reading(parser)
+    parser.add_argument("--prompt-field", help="for pairs: the field that is given, before that of --field")
     add_distributed(parser)
 
 
@@ -25,6 +26,7 @@ def run(options: argparse.Namespace) -> None:
     if options.data == "":
         raise InputError("--data is empty: name a file, a folder or a glob, or leave the flag out")
     flags = {"source": options.data, "valid": options.valid, "field": options.field, "encoding": options.encoding}
+    flags["prompt_field"] = options.prompt_field
     overrides = {f"data.{key}": value for key, value in flags.items() if value is not None} | options.overrides
     workdir = Workdir(options.workdir)
     own = options.config is None and workdir.exists()

@@ -1,4 +1,4 @@
-"""Token ids that come ready-made, in .npy files."""
+"""Arrays of token ids, such as those that come ready-made in .npy files."""
 
 import tokenize
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,18 @@ def slabs(ids: np.ndarray | Shards, size: int = 2**20) -> Iterator[np.ndarray]:
     """`ids` in runs of whole rows, about `size` tokens each."""
     step = max(1, size // (ids.shape[1] if ids.ndim == 2 else 1))
     return (ids[start : start + step] for start in range(0, len(ids), step))
+
+
+def counted(ids: np.ndarray, padding: int | None) -> np.ndarray:
+    """Which ids are a text's own: not its prompt, where an id is stored as ~id, nor `padding` after the first.
+
+    >>> counted(np.array([[~1, 2, 9, 9]]), padding=9).tolist()
+    [[False, True, True, False]]
+    """
+    own = ids >= 0
+    if padding is not None:
+        own[..., 1:] &= (ids[..., 1:] != padding) | (ids[..., :-1] != padding)
+    return own
 
 
 def read_ids(paths: Sequence[epath.Path], vocab_size: int, cure: str) -> Iterator[np.ndarray]:

@@ -51,6 +51,11 @@ class Tokenizer(abc.ABC):
         """Whether `encode` acts as if a space came before its text, as T5's and Llama's tokenizers do."""
         return False
 
+    @property
+    def word_openers(self) -> np.ndarray | None:
+        """Which tokens bring a space before them, where a space is usually part of the next token."""
+        return None
+
     def save(self, folder: epath.Path) -> None:
         """Write the files that `load_tokenizer` reads."""
         folder = storage.as_path(folder)

@@ -11,8 +11,9 @@ from etils import epath
 
 from jsedd import console, storage
 from jsedd.data import prepared, vocabulary
-from jsedd.data.arrays import slabs
-from jsedd.data.encoding import Encoded, encode_source, narrowest_dtype
+from jsedd.data.arrays import counted, slabs
+from jsedd.data.documents import padded_rows
+from jsedd.data.encoding import Encoded, encode_source, narrowest_dtype, no_tokens, write_runs
 from jsedd.data.jobs import Runner
 from jsedd.data.shards import Shards
 from jsedd.data.sources import Source
@@ -22,12 +23,19 @@ from jsedd.errors import InputError
 RECORD = "corpus.json"
 VERSION = 2
 MOST_HELD_OUT = 5_000_000
+_SIGNED = np.dtype("<i4")  # For rows with a prompt, whose ids are stored as ~id.
 
 
 @dataclass(frozen=True)
 class Tokens:
     ids: np.ndarray | Shards  # A 1-D stream, or 2-D with one sequence a row.
     num_bytes: int | None  # Of the text in UTF-8, an end-of-text as one. None for ids, a protocol or lost text.
+
+    def bytes_per_token(self, padding: int | None = None) -> float | None:
+        if not self.num_bytes:
+            return None
+        size = self.ids.size if padding is None else sum(int(counted(slab, padding).sum()) for slab in slabs(self.ids))
+        return self.num_bytes / size
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,7 @@ class Corpus:
         """How often each id occurs in the training tokens."""
         counts = np.zeros(self.tokenizer.vocab_size, np.int64)
         for slab in slabs(self.train.ids):
-            counts += np.bincount(slab.ravel(), minlength=len(counts))
+            counts += np.bincount(slab[slab >= 0], minlength=len(counts))
         return counts
 
 
@@ -61,6 +69,7 @@ def build_corpus(
     vocab_size: int,
     length: int,
     valid_fraction: float,
+    padded: bool = False,
 ) -> None:
     """Write the tokens and their tokenizer into the local `folder`. Without `valid`, hold out the end of `train`."""
     if valid is None and not 0 < valid_fraction < 1:
@@ -71,31 +80,30 @@ def build_corpus(
     if valid and (both := same or set(map(str, train.files())) & set(map(str, valid.files()))):
         console.say(f"warning: {min(both)} is both training and validation data, so the validation bound is too good")
     if isinstance(tokenizer, str):
-        name, tokenizer = (
-            tokenizer,
-            vocabulary.make_tokenizer(tokenizer, [train, valid] if valid else [train], vocab_size),
-        )
-        _check_prepared(train, tokenizer, length, name, vocab_size)
+        name = tokenizer
+        tokenizer = vocabulary.make_tokenizer(name, [train, valid] if valid else [train], vocab_size)
+        if not padded:
+            _check_prepared(train, tokenizer, length, name, vocab_size)
 
     folder.mkdir(parents=True, exist_ok=True)
-    whole, where = _encode(train, tokenizer, folder / "train.bin", length)
+    whole, where = _encode(train, tokenizer, folder / "train.bin", length, padded)
     end = len(whole.ids) - (0 if valid else _held_out(whole.ids, valid_fraction))
     _check_trainable(train, whole.ids, end, length)
     total, after = whole.bytes_from(0, tokenizer), whole.bytes_from(end, tokenizer)
     kept = None if total is None or after is None else total - after
     record["train"] = {"shape": (end, *whole.ids.shape[1:]), "num_bytes": kept, **where}
     if valid:
-        given, where = _encode(valid, tokenizer, folder / "valid.bin", length)
+        given, where = _encode(valid, tokenizer, folder / "valid.bin", length, padded)
         record["valid"] = {"shape": given.ids.shape, "num_bytes": given.bytes_from(0, tokenizer), **where}
     else:
         tail = whole.ids[end:]
-        record["valid"] = {"shape": tail.shape, "num_bytes": after}
+        record["valid"] = {"shape": tail.shape, "num_bytes": after} | ({} if "shards" in where else where)
         tail.tofile(folder / "valid.bin")
-        if not where:
+        if "shards" not in where:
             os.truncate(folder / "train.bin", whole.ids[:end].nbytes)
     tokenizer.save(epath.Path(folder))
-    # Earlier releases can still open a corpus that has its own tokens.
-    version = VERSION if train.is_tfds() or (valid and valid.is_tfds()) else 1
+    # Earlier releases can still open a corpus that has nothing new.
+    version = VERSION if {"shards", "signed"} & {*record["train"], *record["valid"]} else 1
     storage.write_record(epath.Path(folder) / RECORD, version, record)
 
 
@@ -125,8 +133,12 @@ def _check_prepared(source: Source, tokenizer: Tokenizer, length: int, name: str
         )
 
 
-def _encode(source: Source, tokenizer: Tokenizer, path: Path, length: int) -> tuple[Encoded, dict[str, Any]]:
-    """The tokens, and how to find them if they are not in `path`. Those of a TFDS data set stay in their shards."""
+def _encode(source: Source, tokenizer: Tokenizer, path: Path, length: int, padded: bool) -> tuple[Encoded, dict]:
+    """The tokens, and what else it takes to open them. Packed ones of a TFDS data set stay in their shards."""
+    if padded:
+        dtype = _SIGNED if source.prompt_field else narrowest_dtype(tokenizer.vocab_size)
+        rows = write_runs(padded_rows(source, tokenizer, length), dtype, path, no_tokens(source, length))
+        return rows, {"signed": True} if source.prompt_field else {}
     if not source.is_tfds():
         return encode_source(source, tokenizer, path, length), {}
     tokens = prepared.Prepared(source, tokenizer, length)
@@ -137,8 +149,14 @@ def _encode(source: Source, tokenizer: Tokenizer, path: Path, length: int) -> tu
 
 
 def _open_tokens(
-    path: epath.Path, dtype: np.dtype, shape: list[int], num_bytes: int | None, shards: dict[str, Any] | None = None
+    path: epath.Path,
+    dtype: np.dtype,
+    shape: list[int],
+    num_bytes: int | None,
+    shards: dict[str, Any] | None = None,
+    signed: bool = False,
 ) -> Tokens:
+    dtype = _SIGNED if signed else dtype
     if shards:
         cure = prepared.command(shards["flags"], os.fspath(path.parent))
         return Tokens(prepared.open_shards(shards["name"], tuple(shape), dtype, cure), num_bytes)

@@ -1,6 +1,7 @@
 """Streaming a source through a tokenizer into a file of raw ids."""
 
 import bisect
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from jsedd.data.arrays import read_ids
+from jsedd.data.arrays import counted, read_ids
 from jsedd.data.protocols import GROUP, pack
 from jsedd.data.readers import Piece
 from jsedd.data.shards import Shards
@@ -34,7 +35,8 @@ class Encoded:
         if self.marks is None:
             return None
         mark, bytes_before = self.marks[bisect.bisect_left(self.marks, (start, 0))]
-        text = tokenizer.decode(self.ids[start:mark])
+        ids = self.ids[start:mark]
+        text = tokenizer.decode(ids[counted(ids, tokenizer.end_of_text)] if ids.ndim == 2 else ids)
         whole = text.lstrip("\ufffd")  # A start inside a character leaves one of these for each byte.
         return len(text) - len(whole) + len(whole.encode()) + self.marks[-1][1] - bytes_before
 
@@ -49,22 +51,25 @@ def narrowest_dtype(vocab_size: int) -> np.dtype:
 
 def encode_source(source: Source, tokenizer: Tokenizer, path: Path, length: int) -> Encoded:
     """Write every token of `source` to `path`, or under a protocol its blocks of `length`."""
-    dtype = narrowest_dtype(tokenizer.vocab_size)
     if source.holds_ids():
         runs = _given_ids(source, tokenizer)
     elif source.protocol:
         runs = packed_text(source.pieces("tokenising"), tokenizer, length)
     else:
         runs = joined_text(source.pieces("tokenising"), tokenizer)
+    return write_runs(runs, narrowest_dtype(tokenizer.vocab_size), path, no_tokens(source, length))
+
+
+def write_runs(runs: Runs, dtype: np.dtype, path: Path, if_empty: InputError) -> Encoded:
     count, num_bytes, exact, marks = 0, 0, True, [(0, 0)]
     with path.open("wb") as file:
         for ids, size in runs:
             file.write(ids.astype(dtype).tobytes())
             count, num_bytes, exact = count + len(ids), num_bytes + (size or 0), exact and size is not None
-            if count - marks[-1][0] >= _MARK_EVERY:
+            if (count - marks[-1][0]) * math.prod(ids.shape[1:]) >= _MARK_EVERY:
                 marks.append((count, num_bytes))
     if not count:
-        raise no_tokens(source, length)
+        raise if_empty
     stored = np.memmap(path, dtype, "r", shape=(count, *ids.shape[1:]))
     return Encoded(stored, [*marks, (count, num_bytes)] if exact else None)
 

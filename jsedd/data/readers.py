@@ -287,6 +287,10 @@ _WITH_FIELDS: dict[str, Callable[[TextFile, Fields], Iterator[Row]]] = {
 _FASTA = (".fasta", ".fa", ".faa", ".fna", ".ffn", ".fas")
 
 
+def is_plain(path: epath.Path) -> bool:
+    return extension(path.name) not in (*_WITH_FIELDS, *_FASTA)
+
+
 def has_rows(path: epath.Path, by_line: bool) -> bool:
     """Whether a file's documents are rows. Any others may be too long to hold."""
     return extension(path.name) in _WITH_FIELDS or (by_line and extension(path.name) not in _FASTA)

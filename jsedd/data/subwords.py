@@ -2,6 +2,7 @@
 
 import abc
 import collections
+import functools
 import io
 import json
 import re
@@ -60,6 +61,14 @@ class SubwordTokenizer(Tokenizer):
         except InputError:
             return False
         return self._decode(ids + ids) == "a a"
+
+    @functools.cached_property
+    def word_openers(self) -> np.ndarray | None:
+        before = self.vocab_size // 2  # Any ordinary token: a decoder may drop the space at the very start.
+        skipped = len(self._decode([before]))
+        texts = [self._decode([before, token])[skipped:] for token in range(self.vocab_size)]
+        glued = any(text.startswith(" ") and text.strip() for text in texts)
+        return np.array([text.startswith(" ") for text in texts]) if glued else None
 
     def _store(self, folder: epath.Path) -> dict[str, Any]:
         storage.write_whole(folder / self.file_name, self.model)

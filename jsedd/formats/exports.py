@@ -2,17 +2,16 @@
 
 import json
 
-import jax
 from jax.experimental import multihost_utils
 
-from jsedd import storage
+from jsedd import hosts, storage
 from jsedd.errors import InputError, choose
 from jsedd.formats import authors
 from jsedd.formats.tensors import SAFETENSORS, named, write_safetensors
 from jsedd.inference.model import Model
 
 CONFIG = "config.json"
-VERSION = 1
+VERSION = 2
 
 
 def export(model: Model, folder: storage.PathLike, layout: str = "jsedd") -> None:
@@ -23,7 +22,7 @@ def export(model: Model, folder: storage.PathLike, layout: str = "jsedd") -> Non
     theirs = choose({"jsedd": False, "sedd": True}, layout, "layout")
     config = authors.write_config(model.blueprint) if theirs else {"format_version": VERSION, **_describe(model)}
     tensors = named(multihost_utils.process_allgather(model.weights, tiled=True))
-    if jax.process_index():
+    if not hosts.is_first():
         return
     path.mkdir(parents=True, exist_ok=True)
     write_safetensors(

@@ -32,8 +32,7 @@ _ONLY = {
 }
 
 
-def describe(config: dict[str, Any]) -> dict[str, Any]:
-    """The record of its `Blueprint`."""
+def describe(config: dict[str, Any], tokens: dict[str, int]) -> dict[str, Any]:
     for key, value in _ONLY.items():
         if config.get(key, value) != value:
             raise InputError(f"its {key} is {config[key]!r}, and jsedd has GPT-2 with {value!r} only")
@@ -42,16 +41,14 @@ def describe(config: dict[str, Any]) -> dict[str, Any]:
         "vocab_size": config["vocab_size"],
         "length": config["n_positions"],
         "architecture": {**sizes, "causal": True, "positions": config["n_positions"], "biases": True},
-        "kernel": "absorb",
-        "schedule": "log-linear",
-        "output": "denoiser",
         "objective": "autoregressive",
-        "residual": False,
         "knows_start": False,
     }
 
 
-def to_ours(tensors: Tensors, config: dict[str, Any], shapes: dict[str, Any], origin: object) -> Tensors:
+def to_ours(
+    tensors: Tensors, config: dict[str, Any], tokens: dict[str, int], shapes: dict[str, Any], origin: object
+) -> Tensors:
     # The causal mask and the tied output layer are stored by some versions, and say nothing new.
     tensors = {
         name.removeprefix("transformer."): tensor

@@ -58,9 +58,9 @@ def open_model(
     folder = _locate(os.fspath(model))
     workdir, config = Workdir(folder), folder / exports.CONFIG
     is_run = (folder / authors.RUN_CONFIG).exists()
-    home: epath.Path | None = folder  # Of the tokenizer.
+    own: epath.Path | Tokenizer | None = folder  # Its tokenizer, or the folder of that.
     if workdir.exists():
-        (blueprint, weights), home = _open_workdir(workdir, step, raw_weights), workdir.tokenizer
+        (blueprint, weights), own = _open_workdir(workdir, step, raw_weights), workdir.tokenizer
     elif not (is_run or config.exists()):
         raise InputError(f"{model} is not a model: give a workdir, an exported folder, a SEDD folder or a Hub id")
     elif step is not None or (raw_weights and not is_run):
@@ -68,12 +68,11 @@ def open_model(
     elif not is_run and _is_ours(config):
         blueprint, weights = _open_export(folder)
     elif not is_run and pretrained.is_theirs(config):
-        (blueprint, weights), home = _open_pretrained(folder), None
-        tokenizer = tokenizer or (os.fspath(folder) if (folder / JsonTokenizer.file_name).exists() else None)
+        blueprint, weights, own = _open_pretrained(folder)
     else:
         blueprint, weights = _open_authors(folder, is_run, raw_weights)
-        home = folder if (folder / base_tokenizer.RECORD).exists() else None
-    return Stored(blueprint, _tokenizer(tokenizer, home, blueprint.vocab_size), weights)
+        own = folder if (folder / base_tokenizer.RECORD).exists() else None
+    return Stored(blueprint, _tokenizer(tokenizer, own, blueprint.vocab_size), weights)
 
 
 def _locate(name: str) -> epath.Path:
@@ -85,7 +84,7 @@ def _locate(name: str) -> epath.Path:
         raise InputError(f"the model {name!r} does not exist: give a workdir, a model's folder, or a Hub id")
     config = hub.fetch(name, exports.CONFIG)
     if not _is_ours(config):  # Another architecture is refused before its weights are downloaded.
-        (pretrained if pretrained.is_theirs(config) else authors).read_blueprint(config)
+        (pretrained.family if pretrained.is_theirs(config) else authors.read_blueprint)(config)
     if not hub.fetch_if_present(name, SAFETENSORS):
         hub.fetch(name, authors.HUB_PICKLE)
     if pretrained.is_theirs(config):
@@ -146,23 +145,24 @@ def _open_authors(folder: epath.Path, is_run: bool, raw_weights: bool) -> tuple[
     return blueprint, weights
 
 
-def _open_pretrained(folder: epath.Path) -> tuple[Blueprint, Callable]:
-    def weights(shapes: Weights) -> tuple[Weights, None]:
-        return _to_devices(pretrained.read_weights(folder, named(shapes)), shapes), None
-
-    return pretrained.read_blueprint(folder / pretrained.CONFIG), weights
+def _open_pretrained(folder: epath.Path) -> tuple[Blueprint, Callable, Tokenizer | None]:
+    model = pretrained.Pretrained(folder)
+    return model.blueprint, lambda shapes: (_to_devices(model.weights(named(shapes)), shapes), None), model.tokenizer
 
 
 def _to_devices(tensors: Tensors, shapes: Weights) -> Weights:
     return sharding.from_host(nested(tensors, shapes), jax.tree.map(lambda leaf: leaf.sharding, shapes))
 
 
-def _tokenizer(name: str | None, home: epath.Path | None, vocab_size: int) -> Tokenizer:
+def _tokenizer(name: str | None, own: epath.Path | Tokenizer | None, vocab_size: int) -> Tokenizer:
     """The authors' folders hold no tokenizer. Theirs is GPT-2's, if the size is."""
-    if name == "ids" or not (name or home or vocab_size == _GPT2_SIZE):
+    if name == "ids" or not (name or own or vocab_size == _GPT2_SIZE):
         return IdTokenizer(vocab_size)
     try:
-        tokenizer = load_tokenizer(home) if home and not name else named_tokenizer(name or _GPT2)
+        if name or not own:
+            tokenizer = named_tokenizer(name or _GPT2)
+        else:
+            tokenizer = own if isinstance(own, Tokenizer) else load_tokenizer(own)
     except InputError as error:
         raise InputError(f"{error} (--tokenizer ids does without one)") from None
     if tokenizer.vocab_size != vocab_size:

@@ -16,6 +16,8 @@ from jsedd.sharding import leaf_name
 
 SAFETENSORS = "model.safetensors"
 _DTYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
+# Buffers that `transformers` stores beside the weights.
+_INDICES = (".position_ids", ".token_type_ids", ".attn.bias")
 
 Tensors = dict[str, np.ndarray]
 
@@ -36,6 +38,7 @@ def read_safetensors(path: epath.Path) -> Tensors:
         raise InputError(f"{path} is truncated or damaged ({one_line(error)}): copy or download it again") from None
     except OSError as error:
         raise InputError(f"cannot read {path} ({one_line(error)}): check the file") from None
+    stored = {name: tensor for name, tensor in stored.items() if not name.endswith(_INDICES)}
     for name, tensor in stored.items():
         if tensor["dtype"] not in _DTYPES:
             raise InputError(f"{path}: the tensor {name} is {tensor['dtype']}: store the weights as floats")

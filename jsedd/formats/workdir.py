@@ -13,7 +13,7 @@ from jsedd.errors import InputError
 from jsedd.formats.checkpoints import Checkpoints
 from jsedd.inference.blueprint import Blueprint
 
-VERSION = 1
+VERSION = 2
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
 

@@ -57,6 +57,8 @@ class Blueprint:
     objective_options: dict[str, Any] = field(default_factory=dict)
     alphas: list[float] | None = None  # A masking chain's grid, which stands in for the schedule.
     knows_start: bool = True  # False for GPT-2, which was trained with no token before a sequence's first.
+    padded: bool = False  # Whether it knows only whole rows, each a document and then end-of-text to fill it.
+    prompt_field: str = ""  # Of the pairs that it was trained on, if it was.
 
     @functools.cached_property
     def diffusion(self) -> Diffusion:
@@ -65,7 +67,7 @@ class Blueprint:
         return Diffusion(
             make_process(self.kernel_table or self.vocab_size),
             MaskingChain(self.alphas, self.vocab_size) if self.alphas else schedule,
-            choose(OUTPUTS, self.output, "model.output")(self.residual, self.architecture.time_width > 0),
+            choose(OUTPUTS, self.output, "model.output")(self.residual, self.architecture.timed),
         )
 
     @functools.cached_property

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jsedd import console, sharding
+from jsedd.data.arrays import counted
 from jsedd.data.documents import DocumentBlocks
 from jsedd.data.pipeline import Blocks
 from jsedd.diffusion import Objective, corrupt_batch, stratified
@@ -32,10 +33,9 @@ def batch_losses(
     levels: Array,
     x: Array,
     lengths: Array,
-    given: Array,
 ) -> Array:
-    """The evaluation step: one draw of one term for each block, after its `given` tokens. `keys` is their key data."""
-    prompt = is_real(given, x.shape[1])
+    """The evaluation step: one draw of one term for each block, given its prompt. `keys` is their key data."""
+    prompt, x = (x < 0).at[:, : int(unstarted)].set(True), jnp.maximum(x, ~x)
     corrupted = corrupt_batch(jax.random.wrap_key_data(keys), levels, term, x, is_real(lengths, x.shape[1]) & ~prompt)
     losses = sequence_losses(term, network.bind(weights, Context(lengths, prompt, unstarted=unstarted)), x, corrupted)
     return jax.lax.with_sharding_constraint(losses, sharding.replicated(network.placement.mesh))
@@ -51,18 +51,17 @@ def score_blocks(
     seed: int,
     batch_size: int,
     most_blocks: int | None = None,
-    given: np.ndarray | int = 0,
+    padding: int | None = None,
     each: bool = False,
     unstarted: bool = False,
 ) -> BlockLosses:
-    """Score every block, or `most_blocks` evenly spaced ones, after their `given` first tokens.
+    """Score every block, or `most_blocks` evenly spaced ones. `padding` is scored, but counts as one token a block.
 
     Noise levels are stratified over neighbouring blocks, which is best for the total, or with `each` over a block's
     own draws.
     """
     mesh, terms = network.placement.mesh, objective.bound_terms()
     chosen = np.linspace(0, len(blocks) - 1, min(len(blocks), most_blocks or len(blocks))).round().astype(np.int64)
-    prompts = np.broadcast_to(np.int32(given), len(blocks))
     draws = 1 if objective.exact else draws
     batch_size = sharding.fit_batch(mesh, min(batch_size, draws * len(chosen)))
     own = sharding.own_rows(mesh, batch_size)
@@ -79,14 +78,14 @@ def score_blocks(
             for start in range(0, len(levels), batch_size):
                 # The last batch is filled up with blocks of no tokens.
                 items = np.minimum(start + own, len(levels) - 1)
-                x, lengths = blocks.take(which := chosen[items % len(chosen)])
-                rows = (keys[items], levels[items], x, np.where(start + own < len(levels), lengths, 0), prompts[which])
+                x, lengths = blocks.take(chosen[items % len(chosen)])
+                rows = (keys[items], levels[items], x, np.where(start + own < len(levels), lengths, 0))
                 batch = sharding.from_own_rows(rows, mesh, batch_size)
                 results.append(batch_losses(network, term, unstarted, weights, *batch))
                 jax.block_until_ready(results[-2:-1])  # One batch behind: the devices stay busy and the bar honest.
                 bar.update(min(batch_size, len(levels) - start) * blocks.width)
             losses[name] = np.concatenate(jax.device_get(results))[: len(levels)].reshape(shapes[name]).mean(1)
-    prior, tokens = _priors(objective, blocks, chosen, prompts)
+    prior, tokens = _priors(objective, blocks, chosen, padding, unstarted)
     return BlockLosses(losses, prior, tokens, int(np.prod(shapes["diffusion"][:2])), objective.exact)
 
 
@@ -107,13 +106,13 @@ def _prior_table(objective: Objective) -> Array:
 
 
 def _priors(
-    objective: Objective, blocks: Blocks | DocumentBlocks, chosen: np.ndarray, given: np.ndarray
+    objective: Objective, blocks: Blocks | DocumentBlocks, chosen: np.ndarray, padding: int | None, unstarted: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each block's prior term, and the number of tokens that it scores."""
     table, positions, priors, counts = np.float64(_prior_table(objective)), np.arange(blocks.width), [], []
     for which in np.array_split(chosen, -(-len(chosen) // 1024)):
         x, lengths = blocks.take(which)
-        scored = (given[which, None] <= positions) & (positions < lengths[:, None])
+        scored = (x >= 0) & (unstarted <= positions) & (positions < lengths[:, None])
         priors.append(np.sum(np.take(table, x), 1, where=scored))
-        counts.append(scored.sum(1))
+        counts.append(np.sum(scored & counted(x, padding), 1))
     return np.concatenate(priors), np.concatenate(counts)

@@ -1,11 +1,10 @@
 """What `jsedd.load` and `jsedd.train` return."""
 
 import functools
-import itertools
 import numbers
 import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import jax
@@ -22,31 +21,16 @@ from jsedd.data.tokenizers import Tokenizer
 from jsedd.diffusion import Diffusion, Draw
 from jsedd.diffusion.numerics import is_known
 from jsedd.errors import InputError
-from jsedd.inference import likelihood, sampling
+from jsedd.inference import likelihood
 from jsedd.inference.blueprint import Blueprint
 from jsedd.inference.evaluation import Evaluation, by_document, mean_block_perplexity, overall
-from jsedd.inference.prompts import Prompt, encode_prompt
+from jsedd.inference.prompts import encode_prompt
+from jsedd.inference.writing import Manner, Samples, write
 from jsedd.networks.functional import Network, Weights
 from jsedd.networks.transformer import Context
 from jsedd.storage import PathLike
 
-MASK_SIGN = "░"
 _TOKENS_PER_DEVICE = 8192
-
-
-@dataclass(frozen=True)
-class Sample:
-    text: str
-    tokens: list[int]
-
-    def __str__(self) -> str:
-        return self.text
-
-
-class Samples(list[Sample]):
-    def __init__(self, samples: Iterable[Sample], network_calls: int, steps: int | None = None) -> None:
-        super().__init__(samples)
-        self.network_calls, self.steps = network_calls, steps
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,6 +54,11 @@ class Model:
     @property
     def diffusion(self) -> Diffusion:
         return self.blueprint.diffusion
+
+    @property
+    def padding(self) -> int | None:
+        """The token that fills up a document's row, for a model that was trained so."""
+        return self.tokenizer.end_of_text if self.blueprint.padded else None
 
     def __call__(self, tokens: ArrayLike, total_noise: ArrayLike, lengths: ArrayLike | None = None) -> Array:
         """The network's own rows, which makes a model a network for `jsedd.diffusion`."""
@@ -107,13 +96,18 @@ class Model:
         top_p: float = 1.0,
         gumbel32: bool = False,
         batch_size: int | None = None,
+        stop: bool = False,
+        overlap: int | None = None,
         watch: Callable[[list[str]], None] | None = None,
     ) -> Samples:
-        """Fill in the prompt's gaps, or continue it. `watch` is given a batch's texts after every network call."""
+        """Fill in the prompt's gaps, or continue it. `watch` is given a batch's texts after every network call.
+
+        Past the model's length, each window keeps `overlap` tokens of the last. `stop` ends at an end-of-text.
+        """
         check_counts(seed, num=num, length=length, steps=steps, batch_size=batch_size)
-        prompts = [encode_prompt(prompt, self.tokenizer, length, self.blueprint.length)] * num
+        prompts = [encode_prompt(prompt, self.tokenizer, length, self.blueprint)] * num
         draw = Draw(temperature, top_k, top_p, gumbel32)
-        return fill(self, prompts, sampler, draw, steps=steps, seed=seed, batch_size=batch_size, watch=watch)
+        return write(self, prompts, Manner(sampler, draw, steps, seed, batch_size, stop, overlap), watch)
 
     def evaluate(
         self,
@@ -136,12 +130,14 @@ class Model:
         check_counts(seed, draws=draws, batch_size=batch_size)
         if not os.fspath(source):
             raise InputError("the path of the data is empty: name a file, a folder or a glob")
-        if protocol and (per_document or prompt_field):
-            raise InputError("a protocol packs documents together: leave out either it, or the options for documents")
+        if protocol and (per_document or prompt_field or self.blueprint.padded):
+            raise InputError("a protocol packs documents together, and here they are scored apart: leave it out")
         blueprint, data = self.blueprint, Source(os.fspath(source), field, encoding, protocol, prompt_field)
         objective = replace(blueprint.loss, diffusion=self.diffusion.normalized()) if normalize else blueprint.loss
         each, unstarted = bool(per_document or protocol), bool(protocol) and not blueprint.knows_start
-        blocks, bytes_per_token = self._blocks(data, per_document or bool(prompt_field))
+        if blueprint.prompt_field and not prompt_field:
+            warnings.warn("this model was trained on pairs: name their prompts with --prompt-field", stacklevel=2)
+        blocks, bytes_per_token = self._blocks(data, per_document or bool(prompt_field) or blueprint.padded)
         losses = likelihood.score_blocks(
             self.network,
             objective,
@@ -150,7 +146,7 @@ class Model:
             draws=draws or (64 if each else 8),
             seed=seed,
             batch_size=batch_size or self.batch_size(blocks.width),
-            given=blocks.given if isinstance(blocks, DocumentBlocks) else int(unstarted),
+            padding=self.padding,
             each=each,
             unstarted=unstarted,
         )
@@ -163,63 +159,19 @@ class Model:
         """The blocks to score, and the bytes that a scored token stands for."""
         if not apart:
             tokens = tokenize(source, self.tokenizer, self.blueprint.length)
-            return Blocks(tokens, self.blueprint.length), tokens.num_bytes and tokens.num_bytes / tokens.ids.size
+            return Blocks(tokens, self.blueprint.length), tokens.bytes_per_token()
         documents = list(read_documents(source, self.tokenizer))
+        if self.padding is not None:
+            documents = [document.ended(self.padding) for document in documents]
         if not (count := sum(len(document.ids) - document.given for document in documents)):
             raise InputError(f"{source} has no token to score: check --field, and the tokenizer")
         sizes = [document.num_bytes for document in documents if document.num_bytes is not None]
-        return DocumentBlocks(documents, self.blueprint.length), sum(sizes) / count * (len(sizes) == len(documents))
+        blocks = DocumentBlocks(documents, self.blueprint.length, self.padding)
+        return blocks, sum(sizes) / count if len(sizes) == len(documents) else None
 
     def batch_size(self, length: int) -> int:
         """The sequences of that length to take at a time, unless told."""
         return max(1, _TOKENS_PER_DEVICE // length) * sharding.batch_shards(self.network.placement.mesh)
-
-    def _show(self, row: np.ndarray) -> str:
-        runs = itertools.groupby(row.tolist(), lambda token: token == self.blueprint.vocab_size)
-        return "".join(
-            MASK_SIGN * len(list(run)) if masked else self.tokenizer.decode(list(run)) for masked, run in runs
-        )
-
-
-def fill(
-    model: Model,
-    prompts: Sequence[Prompt],
-    sampler: str | None,
-    draw: Draw,
-    *,
-    steps: int | None,
-    seed: int,
-    batch_size: int | None,
-    watch: Callable[[list[str]], None] | None = None,
-) -> Samples:
-    """One sample for each of some encoded prompts."""
-    blueprint = model.blueprint
-    method = blueprint.make_sampler(sampler, draw)
-    if blueprint.architecture.causal and any((prompt.free[:-1] > prompt.free[1:]).any() for prompt in prompts):
-        raise InputError("an autoregressive model cannot see text after a gap: give a prefix, or use a diffusion model")
-    conditions = blueprint.diffusion.process.masks or blueprint.architecture.marks_given
-    if not conditions and not all(prompt.free.all() for prompt in prompts):
-        warnings.warn(
-            f"this {blueprint.kernel} model reads a prompt as noisy tokens, so samples will not follow its true "
-            "conditional: train with diffusion.given_probability=0.5",
-            stacklevel=3,
-        )
-    # Prompts of about the same length share one compiled loop.
-    width = min(blueprint.length, max(64, 1 << (max(len(prompt.tokens) for prompt in prompts) - 1).bit_length()))
-    steps = steps or blueprint.discrete_steps or max(128, *(int(prompt.free.sum()) for prompt in prompts))
-    rows, calls = sampling.generate(
-        model.network,
-        method,
-        model.weights,
-        prompts,
-        width=width,
-        steps=steps,
-        seed=seed,
-        batch_size=batch_size or model.batch_size(width),
-        watch=None if watch is None else lambda rows: watch([model._show(row) for row in rows]),
-    )
-    samples = (Sample(model.tokenizer.decode(row), row.tolist()) for row in rows)
-    return Samples(samples, calls, steps if method.takes_steps else None)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -7,13 +7,23 @@ import numpy as np
 
 from jsedd.data.tokenizers import Tokenizer
 from jsedd.errors import InputError
+from jsedd.inference.blueprint import Blueprint
 
+LONGEST_TEXT = 2**20
 _MARKUP = re.compile(r"(\{\{|\}\}|\{[0-9]{1,15}\}|\{)")
 
 
 class Prompt(NamedTuple):
     tokens: np.ndarray  # Zero in the gaps.
     free: np.ndarray
+    opens: np.ndarray  # The free positions whose token must start with a space.
+
+    def extended(self, length: int) -> "Prompt":
+        """A copy that is at least that long, and free beyond its end."""
+        more = (0, max(0, length - len(self.free)))
+        return Prompt(
+            np.pad(self.tokens, more), np.pad(self.free, more, constant_values=True), np.pad(self.opens, more)
+        )
 
 
 def split_prompt(text: str) -> list[str | int]:
@@ -34,25 +44,39 @@ def split_prompt(text: str) -> list[str | int]:
     return parts
 
 
-def encode_prompt(text: str, tokenizer: Tokenizer, length: int | None, longest: int) -> Prompt:
+def encode_prompt(text: str, tokenizer: Tokenizer, length: int | None, blueprint: Blueprint) -> Prompt:
     """Text without gaps is a prefix. With gaps, the sample is as long as the prompt unless `length` asks for more."""
+    # A model of pairs is given its prompt just as in training.
+    pieces = [text] if blueprint.prompt_field else split_prompt(text)
+    has_gaps = any(isinstance(piece, int) for piece in pieces)
+    # Where words carry their spaces, "The {2}" must not become "The", " ": the gap's first token brings the space.
+    moves_spaces = blueprint.diffusion.process.masks and not blueprint.prompt_field
     parts: list[np.ndarray | int] = []
-    for part in split_prompt(text):
-        added = " " if parts and tokenizer.adds_space() else ""
-        parts.append(part if isinstance(part, int) else tokenizer.encode(part.removeprefix(added)))
-    gaps = [isinstance(part, int) for part in parts]
-    sizes = [part if isinstance(part, int) else len(part) for part in parts]
-    size = sum(sizes)
-    if size > longest:
-        raise InputError(f"the prompt takes {size:,} tokens, and the model's length is {longest:,}: shorten it")
-    if length is None:
-        length = size if any(gaps) and size else longest
-    if not max(size, 1) <= length <= longest:
+    size, openings = 0, []
+    for piece, following in zip(pieces, [*pieces[1:], not has_gaps], strict=False):
+        if isinstance(piece, int):
+            parts.append(piece)
+            size += piece
+            continue
+        opens = moves_spaces and following and piece.endswith(" ") and tokenizer.word_openers is not None
+        piece = piece.removesuffix(" " if opens else "")
+        parts.append(ids := tokenizer.encode(piece.removeprefix(" " if parts and tokenizer.adds_space() else "")))
+        size += len(ids)
+        openings += [size] if opens else []
+
+    if length is None and not has_gaps and size > blueprint.length:
         raise InputError(
-            f"cannot sample a length of {length:,}: choose from {max(size, 1):,}, which the prompt takes, "
-            f"to the model's {longest:,}"
+            f"the prompt takes {size:,} tokens, and the model's length is {blueprint.length:,}: "
+            "shorten it, or give a greater --length"
         )
-    free = np.repeat([*gaps, True], [*sizes, length - size])
+    length = length or (size if has_gaps and size else blueprint.length)
+    if not size <= length <= LONGEST_TEXT:
+        raise InputError(
+            f"cannot sample {length:,} tokens from a prompt that takes {size:,}: "
+            f"the length must be at least the prompt's, and at most {LONGEST_TEXT:,}"
+        )
+    sizes = [part if isinstance(part, int) else len(part) for part in parts]
+    free = np.repeat([*(isinstance(part, int) for part in parts), True], [*sizes, length - size])
     tokens = np.zeros(length, np.int32)
     tokens[~free] = [token for part in parts if not isinstance(part, int) for token in part]
-    return Prompt(tokens, free)
+    return Prompt(tokens, free, np.isin(np.arange(length), openings))

@@ -13,6 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jsedd import sharding
 from jsedd.diffusion import Factored
 from jsedd.errors import InputError
+from jsedd.networks.attention import is_real
 from jsedd.networks.memory import Cache, Memory
 from jsedd.networks.specs import Architecture, Placement
 from jsedd.networks.transformer import Context, Transformer
@@ -42,6 +43,9 @@ class Network:
         module, output = self._gathered(weights)
 
         def trunk(tokens: Array, noise: Array) -> Array:
+            if self.architecture.ends:
+                framed, lengths = _framed(tokens, context.lengths, *self.architecture.ends)
+                return module()(framed, noise, context._replace(lengths=lengths))[:, 1:-1]
             if not self.architecture.causal:
                 return module()(tokens, noise, context)
             # Row i is about token i, as a denoiser's is, so it may read only those before.
@@ -89,6 +93,14 @@ class Network:
 def check_heads(heads: int, tensor: int) -> None:
     if heads % tensor:
         raise InputError(f"mesh.tensor={tensor} does not divide model.heads={heads}: choose a divisor")
+
+
+def _framed(tokens: Array, lengths: Array | None, begin: int, end: int) -> tuple[Array, Array | None]:
+    """With a token before each sequence and one after its last."""
+    framed = jnp.pad(tokens, [(0, 0), (1, 1)], constant_values=((0, 0), (begin, end)))
+    if lengths is None:
+        return framed, None
+    return jnp.where(is_real(lengths + 1, framed.shape[1]), framed, end), lengths + 2
 
 
 def _project(output: Weights, features: Array) -> Array:

@@ -38,13 +38,22 @@ class Architecture:
     causal: bool = False
     positions: int = 0  # The size of a learned table of positions, in place of rotary ones.
     biases: bool = False  # In the norms and in attention's projections.
+    bert: bool = False  # Norms follow the embedding and each sum, the GELU is exact, and the head has a hidden layer.
+    ends: tuple[int, ...] = ()  # The tokens that the network puts before and after every sequence, if any.
+    norm_epsilon: float = 1e-5
+    frozen_time: bool = False  # The time layers are there, and are always given zero.
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "ends", tuple(self.ends))  # JSON gives a list, which has no hash.
         if self.width % (2 * self.heads):
             raise InputError(
                 f"model.width={self.width} cannot be split into model.heads={self.heads} of even width: "
                 f"make it a multiple of {2 * self.heads}"
             )
+
+    @property
+    def timed(self) -> bool:
+        return self.time_width > 0 and not self.frozen_time
 
     def flops_per_token(self, length: int) -> int:
         """Of the blocks' matrix products, in one forward pass."""

@@ -1,6 +1,7 @@
 """The paper's network: a bidirectional transformer whose norms are modulated by the noise level, as in DiT.
 
 Without the time input and with causal attention it is the autoregressive twin; with learned positions too, GPT-2.
+BERT differs from that in where its norms stand.
 """
 
 import functools
@@ -70,7 +71,7 @@ class Norm(nnx.Module):
 
     def __init__(self, architecture: Architecture, placement: Placement, rngs: nnx.Rngs, gated: bool) -> None:
         width, time_width = architecture.width, architecture.time_width
-        self.dtype = placement.dtype
+        self.dtype, self.epsilon = placement.dtype, architecture.norm_epsilon
         self.weight = nnx.Param(jnp.ones(width))
         if architecture.biases:
             self.bias = nnx.Param(jnp.zeros(width))
@@ -88,7 +89,7 @@ class Norm(nnx.Module):
 
     def _normalize(self, x: Stream, scale: Array, shift: Array) -> Stream:
         centred = x - x.mean(-1, keepdims=True)
-        unit = centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + 1e-5)
+        unit = centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + self.epsilon)
         return (unit * scale + shift).astype(self.dtype)
 
 
@@ -111,11 +112,19 @@ class Block(nnx.Module):
         lengths, dropout_keys = context.lengths, context.dropout_keys
         if self.architecture.convolution:
             x = x + self._mix_neighbours(x, lengths, memory)
-        normed, gate = self.attention_norm(x, time)
-        x = self._add(x, gate, self._attend(normed, lengths, memory), dropout_keys, 0)
-        normed, gate = self.mlp_norm(x, time)
-        hidden = sharding.constrain(self.expand(normed), self.placement.mesh, None, "tensor")
-        return self._add(x, gate, fused(lambda hidden: self.contract(jax.nn.gelu(hidden)))(hidden), dropout_keys, 1)
+        attend = functools.partial(self._attend, lengths=lengths, memory=memory)
+        sublayers: list[tuple[Norm, Any]] = [(self.attention_norm, attend), (self.mlp_norm, self._mlp)]
+        for site, (norm, sublayer) in enumerate(sublayers):
+            if self.architecture.bert:
+                x = norm(self._add(x, 1.0, sublayer(x), dropout_keys, site), None)[0].astype(x.dtype)
+            else:
+                normed, gate = norm(x, time)
+                x = self._add(x, gate, sublayer(normed), dropout_keys, site)
+        return x
+
+    def _mlp(self, x: Stream) -> Stream:
+        hidden = sharding.constrain(self.expand(x), self.placement.mesh, None, "tensor")
+        return fused(lambda hidden: self.contract(jax.nn.gelu(hidden, not self.architecture.bert)))(hidden)
 
     def _mix_neighbours(self, x: Stream, lengths: attention.Lengths, memory: Memory | None) -> Stream:
         taps, length = self.convolution[...], x.shape[1]
@@ -174,6 +183,9 @@ class Transformer(nnx.Module):
         self.blocks = stack(jax.random.split(rngs.params(), architecture.blocks))
         self.final_norm = Norm(architecture, placement, rngs, gated=False)
         self.output = _linear(width, states, zero=True, rngs=rngs)
+        if architecture.bert:
+            self.first_norm = Norm(architecture, placement, rngs, gated=False)
+            self.transform = _linear(width, width, dtype=placement.dtype, rngs=rngs)
 
     def __call__(
         self,
@@ -188,10 +200,15 @@ class Transformer(nnx.Module):
         if self.architecture.marks_given and context.given is not None:
             x = x + context.given[..., None] * self.given[...][None, None]
         time = self._embed_time(noise) if self.architecture.time_width else None
+        if self.architecture.bert:
+            x = self.first_norm(x, None)[0].astype(x.dtype)
         x = self._run_blocks(sharding.constrain(x, self.placement.mesh), time, context, memory)
+        if self.architecture.bert:
+            x = jax.nn.gelu(self.transform(x).astype(x.dtype), approximate=False)
         return self.final_norm(x, time)[0]
 
     def _embed_time(self, noise: Float[Array, " batch"]) -> Time:
+        noise = jnp.zeros(noise.shape) if self.architecture.frozen_time else noise
         angles = noise.astype(jnp.float32)[:, None] * frequencies(TIME_FEATURES // 2)[None]
         features = jnp.concatenate([jnp.cos(angles), jnp.sin(angles)], -1)
         return nnx.silu(self.time_out(nnx.silu(self.time_in(features))))

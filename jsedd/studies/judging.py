@@ -15,7 +15,8 @@ from jsedd.data.documents import Document, DocumentBlocks
 from jsedd.diffusion.numerics import entry
 from jsedd.diffusion.rows import map_rows
 from jsedd.errors import InputError
-from jsedd.inference.model import Model, Sample
+from jsedd.inference.model import Model
+from jsedd.inference.writing import Sample
 from jsedd.networks.attention import is_real
 from jsedd.networks.functional import Network, Weights
 from jsedd.networks.transformer import Context

@@ -4,32 +4,24 @@ import contextlib
 import itertools
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from jsedd.data.documents import read_documents
 from jsedd.data.sources import Source
-from jsedd.diffusion import Draw
 from jsedd.errors import InputError
 from jsedd.formats.loading import load
-from jsedd.inference.model import Model, Sample, fill
+from jsedd.inference.model import Model
 from jsedd.inference.prompts import Prompt
+from jsedd.inference.writing import Manner, Sample, write
 from jsedd.studies import judging, mauve
 
 MOST_REAL = 1000
 # The part of a real passage that the model writes, and the passage's length where the model's allows.
 TASKS = {"unconditional": (0, 1, None), "prefix": (0.5, 1, 100), "infill": (0.25, 0.75, 100)}
 _EXAMPLES = 3
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One way to sample."""
-
-    sampler: str
-    steps: int | None
 
 
 def load_judge(name: str) -> Model:
@@ -42,25 +34,22 @@ def load_judge(name: str) -> Model:
     return judge
 
 
-def trials(model: Model, samplers: Sequence[str], steps: Sequence[int]) -> list[Trial]:
+def trials(model: Model, manner: Manner, samplers: Sequence[str], steps: Sequence[int]) -> list[Manner]:
     """Every sampler at every number of steps, and once if it takes none."""
     names = samplers or [model.blueprint.sampler]
-    stepped = {name: model.blueprint.make_sampler(name).takes_steps for name in names}
-    return [Trial(name, count) for name in names for count in (steps if stepped[name] and steps else [None])]
+    counts: dict[str, Any] = {name: model.blueprint.make_sampler(name).takes_steps and steps for name in names}
+    return [replace(manner, sampler=name, steps=count) for name in names for count in counts[name] or [None]]
 
 
 def judge_model(
     model: Model,
     judge: Model,
-    ways: Sequence[Trial],
+    ways: Sequence[Manner],
     real: Source | None,
     *,
     task: str,
     num: int,
     length: int | None,
-    draw: Draw,
-    seed: int,
-    batch_size: int | None,
 ) -> Iterator[dict[str, Any]]:
     """Each trial's figures. The real passages give the prompts, in turn."""
     first, last, usual = TASKS[task]
@@ -75,11 +64,11 @@ def judge_model(
         texts = [Sample(model.tokenizer.decode(row), row.tolist()) for row in passages]
         reference = judging.read(judge, texts, judge.blueprint.length)
     free = (np.arange(length) >= round(first * length)) & (np.arange(length) < round(last * length))
-    prompts = [Prompt(np.where(free, 0, passages[index % len(passages)]), free) for index in range(num)]
+    prompts = [Prompt(np.where(free, 0, passages[index % len(passages)]), free, free & False) for index in range(num)]
     for way in ways:
-        samples = fill(model, prompts, way.sampler, draw, steps=way.steps, seed=seed, batch_size=batch_size)
+        samples = write(model, prompts, way)
         how = {"sampler": way.sampler, "steps": samples.steps, "network_calls": samples.network_calls}
-        yield how | _figures(judge, samples, judge.blueprint.length, reference, seed)
+        yield how | _figures(judge, samples, judge.blueprint.length, reference, way.seed)
 
 
 def judge_file(source: Source, judge: Model, real: Source | None, length: int | None, seed: int) -> dict[str, Any]:

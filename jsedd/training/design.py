@@ -1,6 +1,7 @@
 """From settings to the model that they describe."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from jsedd.diffusion.schedules import SCHEDULES
 from jsedd.errors import InputError, choose
 from jsedd.inference.blueprint import Blueprint
 from jsedd.networks.specs import Architecture
-from jsedd.training.settings import Diffusion, Settings
+from jsedd.training.settings import Data, Diffusion, Settings
 
 _ONLY_WITH = {
     "rates": ("kernel", ["matrix"]),
@@ -29,7 +30,7 @@ def design(settings: Settings, token_counts: np.ndarray, tokenizer: Tokenizer | 
     process = choose(KERNELS, diffusion.kernel, "diffusion.kernel")
     usual = next(name for name, kind in SCHEDULES.items() if kind is type(process.default_schedule))
     schedule, objective = diffusion.schedule or usual, diffusion.objective
-    causal = objective == "autoregressive"
+    causal, is_pairs = objective == "autoregressive", bool(settings.data.prompt_field)
     if causal and not process.masks:
         raise InputError(f"an autoregressive model has no noise: leave out diffusion.kernel={diffusion.kernel}")
     timed = not causal and (model.time_input or not process.masks or model.output != "denoiser")
@@ -44,7 +45,7 @@ def design(settings: Settings, token_counts: np.ndarray, tokenizer: Tokenizer | 
     }
     blueprint = Blueprint(
         vocab_size=vocab_size,
-        length=settings.data.length,
+        **_layout(settings.data),
         architecture=Architecture(
             model.width,
             model.blocks,
@@ -54,8 +55,8 @@ def design(settings: Settings, token_counts: np.ndarray, tokenizer: Tokenizer | 
             qk_norm=model.qk_norm,
             convolution=model.convolution,
             unit_embeddings=model.unit_embeddings,
-            # An unmasked token is known to be clean, so absorb needs no mark.
-            marks_given=diffusion.given_probability > 0 and not process.masks,
+            # An unmasked token is known to be clean, so absorb needs a mark only to see where a pair's prompt ends.
+            marks_given=not causal and (is_pairs or (diffusion.given_probability > 0 and not process.masks)),
             causal=causal,
         ),
         kernel=diffusion.kernel,
@@ -74,6 +75,10 @@ def design(settings: Settings, token_counts: np.ndarray, tokenizer: Tokenizer | 
     return blueprint
 
 
+def _layout(data: Data) -> dict[str, Any]:
+    return {"length": data.length, "padded": data.padded or bool(data.prompt_field), "prompt_field": data.prompt_field}
+
+
 def _refuse_unused(diffusion: Diffusion) -> None:
     for key, (choice, values) in _ONLY_WITH.items():
         if getattr(diffusion, key) != getattr(Diffusion(), key) and getattr(diffusion, choice) not in values:
@@ -81,11 +86,11 @@ def _refuse_unused(diffusion: Diffusion) -> None:
 
 
 def fine_tuned(initial: Blueprint, settings: Settings) -> Blueprint:
-    """Dropout and length are the run's own. All else belongs to the weights."""
+    """Dropout and the layout of the data are the run's own. All else belongs to the weights."""
     architecture = replace(initial.architecture, dropout=settings.model.dropout)
-    if settings.data.length > initial.length and architecture.positions:
-        raise InputError(f"{settings.init_from} has {initial.length} positions: set data.length to that or less")
-    return replace(initial, architecture=architecture, length=settings.data.length, knows_start=True)
+    if architecture.positions and settings.data.length > (most := architecture.positions - len(architecture.ends)):
+        raise InputError(f"{settings.init_from} has {most} positions: set data.length to that or less")
+    return replace(initial, architecture=architecture, knows_start=True, **_layout(settings.data))
 
 
 def _rate_matrix(diffusion: Diffusion, vocab_size: int, tokenizer: Tokenizer | None) -> np.ndarray:

@@ -132,11 +132,12 @@ class Loop:
             draws=min(max(budget // valid.ids.size, 2), _MOST_DRAWS),
             seed=0,
             batch_size=batch_size,
+            padding=model.padding,
             most_blocks=-(-budget // (2 * length)),
         )
-        evaluation = overall(losses, valid.num_bytes and valid.num_bytes / valid.ids.size)
+        evaluation = overall(losses, valid.bytes_per_token(model.padding))
         console.say(f"step {self.step:,}: validation {'loss' if losses.exact else 'bound'} {evaluation}")
-        count = self.schedule.samples
+        count = 0 if model.blueprint.prompt_field else self.schedule.samples  # Without a prompt they mean nothing.
         samples = [sample.text for sample in model.sample(num=count, steps=128, batch_size=batch_size)] if count else []
         if self.step == self.schedule.steps:
             for index, sample in enumerate(samples):

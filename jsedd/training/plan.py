@@ -137,22 +137,16 @@ def _blueprint(settings: Settings) -> Blueprint:
 
 def _others(trainer: Trainer) -> dict[str, Any]:
     mesh, blueprint, train = trainer.mesh, trainer.blueprint, trainer.settings.train
-    weights, length = trainer.shapes.ema, blueprint.length
-    count = jax.ShapeDtypeStruct((), np.int32, sharding=sharding.replicated(mesh))
+    batch, length = train.batch_size // train.accumulate, blueprint.length
 
     def rows(dtype: Any, *shape: int) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(
-            (train.batch_size // train.accumulate, *shape), dtype, sharding=sharding.by_batch(mesh)
-        )
+        return jax.ShapeDtypeStruct((batch, *shape), dtype, sharding=sharding.by_batch(mesh))
 
-    x, free, lengths = rows(np.int32, length), rows(bool, length), rows(np.int32)
-    term, sampler = blueprint.loss.bound_terms()["diffusion"], blueprint.make_sampler()
-    state = sampling.start.eval_shape(mesh, sampler, count, count, lengths, x, free)
-    carry = (state, sampling.start_cache.eval_shape(trainer.network, False, weights, x))
-    noise = (rows(np.uint32, 2), rows(np.float32))
+    inputs = (rows(np.uint32, 2), rows(np.float32), rows(np.int32, length), rows(np.int32))
+    term = blueprint.loss.bound_terms()["diffusion"]
     return {
-        "evaluation": likelihood.batch_losses.lower(trainer.network, term, False, weights, *noise, x, lengths, lengths),
-        "sampler": sampling.run_until.lower(trainer.network, sampler, weights, carry, free, lengths, count),
+        "evaluation": likelihood.batch_losses.lower(trainer.network, term, False, trainer.shapes.ema, *inputs),
+        "sampler": sampling.lower(trainer.network, blueprint.make_sampler(), batch, length),
     }
 
 

@@ -77,7 +77,8 @@ def prepare(settings: Settings, workdir: Workdir, started: bool, initial: Stored
 
 
 def _source(settings: Settings, spec: str) -> Source:
-    return Source(spec, settings.data.field, settings.data.encoding, settings.data.protocol)
+    data = settings.data
+    return Source(spec, data.field, data.encoding, data.protocol, data.prompt_field)
 
 
 def _changed_data(settings: Settings, stored: RunRecord, has_tokens: bool) -> str | None:
@@ -108,6 +109,7 @@ def _tokenize(settings: Settings, tokenizer: Tokenizer | None) -> Path:
         vocab_size=data.vocab_size,
         length=data.length,
         valid_fraction=data.valid_fraction,
+        padded=data.padded or bool(data.prompt_field),
     )
     return folder
 

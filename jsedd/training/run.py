@@ -32,7 +32,7 @@ def train(config: Config | str, workdir: storage.PathLike) -> Model:
     """
     settings = to_settings(load_config(config) if isinstance(config, str) else config)
     placement = make_placement(settings)
-    _check_choices(settings)
+    check_choices(settings)
     if jax.process_count() > 1 and not jax.distributed.is_initialized():
         raise InputError("this is one of a pod's hosts: add --distributed, or call jax.distributed.initialize() first")
     if not str(workdir):
@@ -74,7 +74,7 @@ def own_config(workdir: Workdir, overrides: dict[str, str]) -> Config:
     return config
 
 
-def _check_choices(settings: Settings) -> None:
+def check_choices(settings: Settings) -> None:
     """Whatever can be refused before the corpus is read."""
     descent_direction(settings.optimizer)
     diffusion = settings.diffusion

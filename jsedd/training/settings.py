@@ -15,6 +15,7 @@ class Data:
     source: str = ""  # "" is the embedded corpus.
     valid: str = ""  # "" holds out the end of the source.
     field: str = ""
+    prompt_field: str = ""  # Its text is given before that of `field`. Such pairs are always padded.
     encoding: str = ""
     protocol: str = ""  # A paper's way of cleaning and packing the text. "" drops nothing.
     tokenizer: str = "openai-community/gpt2"
@@ -22,6 +23,7 @@ class Data:
     length: int = within(1024, 1)
     valid_fraction: float = within(0.1, 0, 1)
     random_crops: bool = False
+    padded: bool = False  # A document a row, in place of one stream.
 
 
 @dataclass(frozen=True)

@@ -122,6 +122,7 @@ class Trainer:
         noise_keys, given_keys, dropout_keys = (jax.random.split(key, len(x)) for key in others)
         probability = self.settings.diffusion.given_probability
         given = jax.vmap(lambda key: draw_given(key, x.shape[1], probability))(given_keys)
+        given, x = given | (x < 0), jnp.maximum(x, ~x)  # A pair's prompt is stored as ~id.
         levels = focused(stratified(level_key, len(x)), self.settings.optimizer.focus)
         corrupted = corrupt_batch(noise_keys, levels, objective, x, ~given)
         count = jnp.maximum((~given).sum(), 1)

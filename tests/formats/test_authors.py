@@ -168,3 +168,22 @@ def test_such_a_model_samples_evaluates_and_fine_tunes_on_ids(hub, tmp_path, cli
     longer = ["--config.train.steps=40", "--config.optimizer.learning_rate=0.01"]
     cli("train", "--workdir", tmp_path / "tuned", *longer)
     assert rows(tmp_path / "tuned")[-1]["valid_nats_per_token"] < 0.8 * plain["nats_per_token"]
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_mdlm_s_layout_is_the_same_network_read_as_a_denoiser(shared, hub, timed):
+    """Its config names the sizes differently. Without time conditioning, its time layers are given zero."""
+    theirs, expected = jsedd.load(hub), np.load(shared / "golden/absorb/expected.npz")
+    sizes, z, noise = json.loads((hub / "config.json").read_text())["model"], expected["xt"], expected["sigma"]
+    config = {key: sizes[key] for key in ("n_blocks", "n_heads", "cond_dim", "dropout")}
+    config |= {"hidden_dim": sizes["hidden_size"], "model_length": sizes["length"], "time_conditioning": timed}
+    vocab_size = theirs.blueprint.vocab_size
+    (hub / "config.json").write_text(json.dumps({**config, "model_type": "mdlm", "vocab_size": vocab_size + 1}))
+    tensors = safetensors.numpy.load_file(hub / "model.safetensors")
+    safetensors.numpy.save_file({f"backbone.{name}": t for name, t in tensors.items()}, hub / "model.safetensors")
+
+    model, masked = jsedd.load(hub), z == vocab_size
+    log_score = expected["log_score"] if timed else theirs(z, 0.0)
+    denoiser = model.diffusion.log_denoiser(model(z, noise), z, noise[:, None])
+    assert_matches(denoiser[masked], jax.nn.log_softmax(log_score[masked][:, :-1]))
+    assert model.diffusion.timed == timed and masked.any()

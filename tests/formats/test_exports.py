@@ -12,7 +12,7 @@ def test_an_export_says_what_it_is_and_gives_the_same_samples(cli, trained, tmp_
     cli("export", trained, tmp_path / "model")
     config = json.loads((tmp_path / "model/config.json").read_text())
     described = [config[key] for key in ("format_version", "kernel", "schedule", "output", "step")]
-    assert described == [1, "absorb", "log-linear", "denoiser", 6]
+    assert described == [2, "absorb", "log-linear", "denoiser", 6]
     first, second = (cli("sample", model, "--prompt", "12 ", "--json").json for model in (trained, tmp_path / "model"))
     assert first == second
 
@@ -42,6 +42,6 @@ def test_a_process_s_own_numbers_are_exported(tmp_path, overrides):
 def test_a_newer_format_is_refused(tmp_path, refused):
     export(random_model(), tmp_path)
     config = tmp_path / "config.json"
-    config.write_text(config.read_text().replace('"format_version": 1', '"format_version": 2'))
-    with refused("version 2", "upgrade"):
+    config.write_text(config.read_text().replace('"format_version": 2', '"format_version": 3'))
+    with refused("version 3", "upgrade"):
         jsedd.load(tmp_path)

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from jsedd.diffusion import Draw, sample
-from jsedd.inference.model import fill
+from jsedd.diffusion import sample
 from jsedd.inference.prompts import encode_prompt
+from jsedd.inference.writing import Manner, write
 from tests.support import random_model
 
 TWIN = {"diffusion.objective": "autoregressive", "model.blocks": 2}
@@ -28,12 +28,14 @@ def test_the_probabilities_of_all_sequences_sum_to_one_and_samples_follow_them()
 def test_the_cache_draws_what_reading_everything_anew_draws(devices):
     model = random_model(TWIN, devices=devices, scale=1)
     texts = ["", "ab", "abcdeabcdeab", "e{3}", "", "dd", "a", "cab"]
-    prompts = [encode_prompt(text, model.tokenizer, None, 16) for text in texts]
-    cached = fill(model, prompts, None, Draw(), steps=None, seed=3, batch_size=None)
+    prompts = [encode_prompt(text, model.tokenizer, None, model.blueprint) for text in texts]
+    cached = write(model, prompts, Manner(seed=3))
 
     sampler, network = model.blueprint.make_sampler(), model.network.bind(model.weights)
     keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(3), np.arange(8))
-    tokens, free = (np.array([np.pad(row, (0, 16 - len(row))) for row in rows]) for rows in zip(*prompts, strict=True))
+    tokens, free, _ = (
+        np.array([np.pad(row, (0, 16 - len(row))) for row in rows]) for rows in zip(*prompts, strict=True)
+    )
     plain = jax.jit(lambda: sample(keys, sampler, network, tokens, free, 1))()
     assert [each.tokens for each in cached] == [
         row[: len(p.free)] for row, p in zip(plain.tolist(), prompts, strict=True)

@@ -2,10 +2,14 @@ import pytest
 
 from jsedd.data.tokenizers import ByteTokenizer
 from jsedd.inference.prompts import encode_prompt
+from jsedd.training.design import design
+from tests.support import micro_settings
+
+BLUEPRINT = design(micro_settings({"data.length": 8}), [1] * 257, None)
 
 
 def shown(prompt, length=None):
-    tokens, free = encode_prompt(prompt, ByteTokenizer(), length, longest=8)
+    tokens, free, _ = encode_prompt(prompt, ByteTokenizer(), length, BLUEPRINT)
     return "".join("_" if gap else chr(token) for token, gap in zip(tokens, free, strict=True))
 
 
@@ -21,6 +25,8 @@ def shown(prompt, length=None):
         ("a{0}b", None, "ab"),
         ("{{2}}", None, "{2}_____"),
         ("{{{2}}}", None, "{__}"),
+        ("a", 10, "a_________"),
+        ("a{8}b", None, "a________b"),
         ("a}", None, "a}______"),
         ("[MASK]", None, "[MASK]__"),
     ],
@@ -34,8 +40,8 @@ def test_gaps_prefixes_and_braces(prompt, length, expected):
     [
         ("123456789", None, "9 tokens"),
         ("a{99999999999}", None, "100,000,000,000 tokens"),
-        ("a{3}", 3, "from 4"),
-        ("a", 9, "model's 8"),
+        ("a{3}", 3, "takes 4"),
+        ("a", 2**20 + 1, "at most 1,048,576"),
         ("a{", None, "{{"),
         ("{-1}", None, "{20}"),
         ("{name}", None, "{20}"),

@@ -6,7 +6,7 @@ import pytest
 import jsedd
 from jsedd.data.sources import Source
 from jsedd.diffusion import Draw
-from jsedd.inference.model import Sample
+from jsedd.inference.writing import Sample
 from jsedd.studies import judging, quality
 from jsedd.studies.mauve import frontier_area, mauve
 from tests.gpt2 import plain_gpt2, surprises

@@ -2,8 +2,8 @@ import math
 
 import numpy as np
 import pytest
-
 from jsedd.experiments._variants import METHODS
+
 from jsedd.studies.sweeps import load_sweep
 from jsedd.training.config import load_config, to_settings
 from jsedd.training.design import design
