@@ -16,7 +16,8 @@ Network = Callable[[Int[Array, "batch length"], Float[Array, " batch"]], Float[A
 # (rows [n, states], extras with leaves [n]) -> values with leaves [n]
 Reader = Callable[[Array, Any], Any]
 
-_MOST_ROWS = 512
+# Every chunk reads the whole output layer, which costs about as much as this many rows do.
+_FEWEST_ROWS, _MOST_ROWS = 64, 512
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class _Packing:
         self.shape = active.shape
         active = active.reshape(shards, -1)
         self.size = active.shape[1]
-        self.rows = min(most_rows, -(-self.size // 8))
+        self.rows = min(most_rows, self.size, max(_FEWEST_ROWS, -(-self.size // 8)))
         self.order = jnp.argsort(~active, axis=1, stable=True)
         self.count = active.sum(1)
         self.chunks_in_use = -(-self.count.max() // self.rows)

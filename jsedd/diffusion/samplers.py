@@ -119,7 +119,8 @@ class Revealing(Sampler):
         return self._reveal(network, features, extras, state, state.pending & (state.turn == turn))
 
     def _reveal(self, network: Factored, features: Array, extras: tuple, state: State, due: Free) -> State:
-        drawn, _ = map_rows(self._read, network, features, extras, due, _REVEALED_ROWS)
+        rows = min(_REVEALED_ROWS, max(4, due.size // network.shards // 32))
+        drawn, _ = map_rows(self._read, network, features, extras, due, rows)
         return _revealed(state, drawn, due)
 
     def _read(self, rows: Rows, extras: tuple) -> tuple[Ids, Array]:

@@ -21,7 +21,7 @@ from jsedd.networks.memory import Cache, empty_cache
 from jsedd.networks.transformer import Context
 
 # The compiled loop returns to the host this many times, to move the progress bar.
-_PAUSES = 16
+_PAUSES = 8
 
 _NEVER = -1e4  # A logit whose probability is zero in any precision.
 
@@ -57,7 +57,7 @@ def run_until(
     network: Network, sampler: Sampler, weights: Weights, carry: Carry, batch: Batch, bans: Array, calls: Array
 ) -> tuple[Carry, tuple[Array, Array, Array]]:
     """Sample on, to the end or to so many network calls. The second result is for every host to read."""
-    mesh = network.placement.mesh
+    mesh, (network, weights) = network.placement.mesh, network.for_sampling(weights)
     context = Context(batch.lengths, given=~batch.free & is_real(batch.lengths, batch.free.shape[1]))
     bound = _with_bans(network.bind(weights, context), batch.opens, bans)
     next_rows = network.bind_cached(weights)

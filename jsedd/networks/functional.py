@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -45,20 +45,31 @@ class Network:
         def trunk(tokens: Array, noise: Array) -> Array:
             if self.architecture.ends:
                 framed, lengths = _framed(tokens, context.lengths, *self.architecture.ends)
-                return module()(framed, noise, context._replace(lengths=lengths))[:, 1:-1]
+                return module(framed, noise, context._replace(lengths=lengths))[:, 1:-1]
             if not self.architecture.causal:
-                return module()(tokens, noise, context)
+                return module(tokens, noise, context)
             # Row i is about token i, as a denoiser's is, so it may read only those before.
             if context.unstarted:
-                return jnp.roll(module()(tokens, noise, context), 1, 1)
-            return module()(self._started(tokens), noise, context)
+                return jnp.roll(module(tokens, noise, context), 1, 1)
+            return module(self._started(tokens), noise, context)
 
         return Factored(trunk, _project, output, sharding.batch_shards(self.placement.mesh))
+
+    def for_sampling(self, weights: Weights) -> tuple["Network", Weights]:
+        """The same function, readied for a loop of small calls, in which reading the weights is much of the cost."""
+
+        def cast(path: tuple, leaf: Array) -> Array:
+            return leaf.astype(self.placement.dtype) if path[-1].key == "kernel" else leaf
+
+        # On a CPU, a loop over the blocks copies each one's weights before it uses them.
+        scan = self.placement.scan and self.placement.mesh.devices.flat[0].platform != "cpu"
+        network = replace(self, placement=replace(self.placement, scan=scan))
+        return network, {**weights, "blocks": jax.tree.map_with_path(cast, weights["blocks"])}
 
     def remember(self, weights: Weights, tokens: Array, cache: Cache) -> Cache:
         """Fill a causal network's cache from a whole batch. An entry is right if the tokens before it are."""
         memory = Memory(cache, jnp.int32(0))
-        self._gathered(weights)[0]()(self._started(tokens), None, Context(), memory)
+        self._gathered(weights)[0](self._started(tokens), None, Context(), memory)
         return memory.cache
 
     def bind_cached(self, weights: Weights) -> Callable[[Array, Array, Cache], tuple[Array, Cache]]:
@@ -67,7 +78,7 @@ class Network:
 
         def next_rows(tokens: Array, position: Array, cache: Cache) -> tuple[Array, Cache]:
             memory, last = Memory(cache, position), jax.lax.dynamic_slice_in_dim(self._started(tokens), position, 1, 1)
-            return _project(output, module()(last, None, Context(), memory)[:, 0]), memory.cache
+            return _project(output, module(last, None, Context(), memory)[:, 0]), memory.cache
 
         return next_rows
 
@@ -75,12 +86,18 @@ class Network:
         """Shifted right, behind the last state: a causal network has no other use for the mask."""
         return jnp.pad(tokens[:, :-1], [(0, 0), (1, 0)], constant_values=self.states - 1)
 
-    def _gathered(self, weights: Weights) -> tuple[Callable[[], Any], Weights]:
-        """Both tables are gathered once, here: not once a chunk in the loss's loop, nor by trading activations."""
+    def _gathered(self, weights: Weights) -> tuple[Callable[..., Array], Weights]:
+        """Both tables are gathered once, here: not once a chunk in the loss's loop, nor by trading activations.
+
+        The blocks are taken apart here too, and so not at each of a sampler's calls.
+        """
         output = {**weights["output"], "kernel": weights["output"]["kernel"].astype(self.placement.dtype)}
         replicated = sharding.replicated(self.placement.mesh)
         output, table = jax.lax.with_sharding_constraint((output, weights["tokens"]), replicated)
-        return lambda: nnx.merge(self._abstract[0], {**weights, "tokens": table}), output
+        leaves, tree = jax.tree.flatten(weights["blocks"])
+        layers = None if self.placement.scan else list(map(tree.unflatten, zip(*map(jnp.unstack, leaves), strict=True)))
+        graph, gathered = self._abstract[0], {**weights, "tokens": table}
+        return lambda *inputs: nnx.merge(graph, gathered)(*inputs, layers=layers), output
 
     def _module(self, key: PRNGKeyArray) -> Transformer:
         return Transformer(self.states, self.architecture, self.placement, nnx.Rngs(key))

@@ -193,7 +193,9 @@ class Transformer(nnx.Module):
         noise: Float[Array, " batch"],
         context: Context,
         memory: Memory | None = None,
+        layers: list | None = None,
     ) -> Stream:
+        """With `layers`, each block's own weights, the blocks are written out and not one loop."""
         x = self.tokens(tokens)
         if self.architecture.positions:
             x = x + _from_here(self.positions[...][None], tokens.shape[1], memory)
@@ -202,7 +204,7 @@ class Transformer(nnx.Module):
         time = self._embed_time(noise) if self.architecture.time_width else None
         if self.architecture.bert:
             x = self.first_norm(x, None)[0].astype(x.dtype)
-        x = self._run_blocks(sharding.constrain(x, self.placement.mesh), time, context, memory)
+        x = self._run_blocks(sharding.constrain(x, self.placement.mesh), time, context, memory, layers)
         if self.architecture.bert:
             x = jax.nn.gelu(self.transform(x).astype(x.dtype), approximate=False)
         return self.final_norm(x, time)[0]
@@ -213,7 +215,9 @@ class Transformer(nnx.Module):
         features = jnp.concatenate([jnp.cos(angles), jnp.sin(angles)], -1)
         return nnx.silu(self.time_out(nnx.silu(self.time_in(features))))
 
-    def _run_blocks(self, x: Stream, time: Time, context: Context, memory: Memory | None) -> Stream:
+    def _run_blocks(
+        self, x: Stream, time: Time, context: Context, memory: Memory | None, layers: list | None
+    ) -> Stream:
         placement, keys = self.placement, context.dropout_keys
         graph, stacked = nnx.split(self.blocks)
 
@@ -226,13 +230,11 @@ class Transformer(nnx.Module):
 
         if placement.remat != "none":
             run_block = jax.checkpoint(run_block, policy=REMAT[placement.remat], prevent_cse=not placement.scan)
-        layers = (jnp.arange(self.architecture.blocks), nnx.to_pure_dict(stacked))
         carry = (x, memory.cache if memory else {})
-        if placement.scan:
-            carry, _ = jax.lax.scan(run_block, carry, layers)
-        else:
-            for index in range(self.architecture.blocks):
-                carry, _ = run_block(carry, jax.tree.map(lambda leaf: leaf[index], layers))  # noqa: B023
+        if layers is None:
+            carry, _ = jax.lax.scan(run_block, carry, (jnp.arange(self.architecture.blocks), nnx.to_pure_dict(stacked)))
+        for index, weights in enumerate(layers or []):
+            carry, _ = run_block(carry, (jnp.int32(index), weights))
         if memory:
             memory.cache = carry[1]
         return carry[0]
