@@ -10,12 +10,13 @@ import sys
 import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import IO
 
 from benchmarks import results, table
 from benchmarks.work import Answer, Work, median
 from jsedd.errors import InputError, JseddError, choose
 
-_MICRO = {"width": 16, "blocks": 1, "heads": 2, "vocab_size": 50, "length": 16, "repeats": 2}
+_MICRO: dict = {"width": 16, "blocks": 1, "heads": 2, "vocab_size": 50, "length": 16, "repeats": 2}
 
 
 def ask(command: list[str], work: Work) -> Answer:
@@ -24,7 +25,7 @@ def ask(command: list[str], work: Work) -> Answer:
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         child = subprocess.Popen([*command, json.dumps(asdict(work))], stdout=out, stderr=err, env=environment)
         _, child.returncode, usage = os.wait4(child.pid, 0)
-        printed, said = (file.seek(0) or file.read().strip().rpartition("\n")[2] for file in (out, err))
+        printed, said = _last_line(out), _last_line(err)
     if child.returncode:
         raise JseddError(f"`{shlex.join(command)}` failed on {work.kind} ({said}): run it alone to see why")
     try:
@@ -34,6 +35,11 @@ def ask(command: list[str], work: Work) -> Answer:
     except (ValueError, TypeError, KeyError):
         raise InputError(f'`{shlex.join(command)}` printed {printed[:60]!r}: end with {{"seconds": [...]}}') from None
     return answer
+
+
+def _last_line(file: IO[str]) -> str:
+    file.seek(0)
+    return file.read().strip().rpartition("\n")[2]
 
 
 def run(options: argparse.Namespace) -> None:

@@ -53,7 +53,8 @@ _FIGURES = {
 def plot(results: list[Result], path: Path) -> None:
     compared = [result for result in results if result["ratios"]]
     figure = Figure(figsize=(9, 1.4 + 0.55 * len(compared)), layout="constrained")
-    axes, colours, seen = figure.subplots(), {"twin": "C0", "peer": "C1", "paper": "C2"}, {}
+    axes, colours = figure.subplots(), {"twin": "C0", "peer": "C1", "paper": "C2"}
+    seen: dict[str, Any] = {}
     for place, result in enumerate(compared):
         sides = [side for side in colours if side in result["ratios"]]
         for index, side in enumerate(sides):

@@ -106,7 +106,7 @@ def _trained(work: Work) -> tuple[Model, np.ndarray]:
     model = jsedd.load(work.model)
     ids = tokenize(Source(work.data), model.tokenizer).ids
     blocks = ids[: len(ids) // work.length * work.length].reshape(-1, work.length)
-    return model, np.int32(blocks[:: max(1, len(blocks) // work.batch)][: work.batch])
+    return model, blocks[:: max(1, len(blocks) // work.batch)][: work.batch].astype(np.int32)
 
 
 def _to_an_error(answer: Answer, estimates: list[float], variances: list[float]) -> Answer:
@@ -208,7 +208,7 @@ def main(side: str, request: str) -> None:
     console.mute()
     work, compiling = Work(**json.loads(request)), []
     jax.monitoring.register_event_duration_secs_listener(
-        lambda event, seconds, **_: compiling.append(seconds * event.endswith("backend_compile_duration"))
+        lambda event, duration_secs, **_: compiling.append(duration_secs * event.endswith("backend_compile_duration"))
     )
     answer, device = SIDES[side][work.kind](work), jax.devices()[0]
     peak = {"peak_bytes": stats["peak_bytes_in_use"]} if (stats := device.memory_stats()) else {}

@@ -36,13 +36,14 @@ def rows(accelerated: bool, text8: str, prose: str, model: str) -> list[Row]:
 
     train = replace(base, kind="train", batch=32 if accelerated else 4, length=1024 if accelerated else 512, repeats=3)
     small = replace(train, batch=train.batch // 4, length=train.length // 2, repeats=2)
-    changes = [{}, {"length": 4 * small.length}, {"batch": 4 * small.batch}, {"vocab_size": 5000}]
+    changes: list[dict] = [{}, {"length": 4 * small.length}, {"batch": 4 * small.batch}, {"vocab_size": 5000}]
     left_to_right = replace(base, output="autoregressive", length=1024 if accelerated else 64)
     bound = replace(base, kind="bound", batch=16, steps=16, model=model, data=prose)
     learn = Work("learn", batch=32, steps=3000, data=text8)
     table = [
         Row("train", "a training step", train, {"twin": 1.1, "peer": 1.3}),
-        *sampling("sample", 1, (128, 64)),
+        *sampling("sample", 1, (64, 64)),
+        Row("long", "sampling, denoiser, 8 steps", replace(base, length=1024, steps=8, output="denoiser")),
         *sampling("sample8", 8, (16, 16)),
         Row("autoregressive", "sampling, autoregressive twin", left_to_right),
         Row("autoregressive", "largest batch, autoregressive twin", replace(left_to_right, kind="fit", length=1024)),

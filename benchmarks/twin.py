@@ -69,7 +69,7 @@ def network(weights: Weights, z: Array, noise: Array, heads: int, dtype: Any, ke
 
 
 def _frequencies(count: int) -> np.ndarray:
-    return np.float32(10_000 ** -(np.arange(count) / count))
+    return (10_000 ** -(np.arange(count) / count)).astype(np.float32)
 
 
 def total_noise(t: Array) -> Array:

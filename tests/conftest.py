@@ -57,6 +57,13 @@ def cli(capsys):
     return run
 
 
+@pytest.fixture
+def fake_hub(monkeypatch):
+    """Put a function of (id, file name) in the Hub's place."""
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda *_, **__: None)
+    return lambda download: monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+
+
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
     path = tmp_path_factory.mktemp("corpus") / "squares.txt"

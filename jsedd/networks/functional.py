@@ -94,8 +94,7 @@ class Network:
         output = {**weights["output"], "kernel": weights["output"]["kernel"].astype(self.placement.dtype)}
         replicated = sharding.replicated(self.placement.mesh)
         output, table = jax.lax.with_sharding_constraint((output, weights["tokens"]), replicated)
-        leaves, tree = jax.tree.flatten(weights["blocks"])
-        layers = None if self.placement.scan else list(map(tree.unflatten, zip(*map(jnp.unstack, leaves), strict=True)))
+        layers = None if self.placement.scan else _unstacked(weights["blocks"])
         graph, gathered = self._abstract[0], {**weights, "tokens": table}
         return lambda *inputs: nnx.merge(graph, gathered)(*inputs, layers=layers), output
 
@@ -110,6 +109,11 @@ class Network:
 def check_heads(heads: int, tensor: int) -> None:
     if heads % tensor:
         raise InputError(f"mesh.tensor={tensor} does not divide model.heads={heads}: choose a divisor")
+
+
+def _unstacked(blocks: Weights) -> list[Weights]:
+    leaves, tree = jax.tree.flatten(blocks)
+    return [jax.tree.unflatten(tree, layer) for layer in zip(*map(jnp.unstack, leaves), strict=True)]
 
 
 def _framed(tokens: Array, lengths: Array | None, begin: int, end: int) -> tuple[Array, Array | None]:

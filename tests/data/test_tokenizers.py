@@ -178,11 +178,11 @@ def test_a_bad_name_is_refused(refused, name, phrase):
         named_tokenizer(name)
 
 
-def test_a_hub_error_is_reported_as_itself(monkeypatch, refused):
+def test_a_hub_error_is_reported_as_itself(fake_hub, refused):
     def download(*args):
         raise FileNotFoundError("not in the cache") from ConnectionError("no route\nto host")
 
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    fake_hub(download)
     with refused("owner/name", "ConnectionError: no route to host", "check the id"):
         named_tokenizer("owner/name")
 

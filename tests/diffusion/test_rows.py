@@ -33,6 +33,11 @@ OBJECTIVES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def several_chunks(monkeypatch):
+    monkeypatch.setattr("jsedd.diffusion.rows._FEWEST_ROWS", 1)
+
+
 def parameters(objective):
     rng, states = np.random.default_rng(0), objective.diffusion.process.num_states
     return {

@@ -124,7 +124,7 @@ def test_a_truncated_file_is_named(shared, tmp_path, refused, layout, name):
         jsedd.load(folder)
 
 
-def test_a_hub_id_is_fetched(shared, monkeypatch):
+def test_a_hub_id_is_fetched(shared, fake_hub):
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
     def download(hub_id, name):
@@ -133,17 +133,17 @@ def test_a_hub_id_is_fetched(shared, monkeypatch):
             raise RemoteEntryNotFoundError.__new__(RemoteEntryNotFoundError)
         return str(path)
 
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    fake_hub(download)
     assert jsedd.load("someone/sedd").blueprint.kernel == "uniform"
 
 
-def test_a_hub_error_is_reported_and_not_a_fallback_s(hub, monkeypatch, refused):
+def test_a_hub_error_is_reported_and_not_a_fallback_s(hub, fake_hub, refused):
     def download(hub_id, name):
         if name != "config.json":
             raise ConnectionError(f"lost while fetching {name}")
         return str(hub / name)
 
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    fake_hub(download)
     with refused("ConnectionError: lost while fetching model.safetensors"):
         jsedd.load("someone/sedd")
 
