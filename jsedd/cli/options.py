@@ -31,6 +31,14 @@ def pop_overrides(arguments: list[str]) -> dict[str, str]:
     return overrides
 
 
+def config_overrides(options: argparse.Namespace, *more_flags: str) -> dict[str, str]:
+    """`--config.KEY=VALUE`, with --data, --valid and the other flags that stand for `data` keys."""
+    if options.data == "":
+        raise InputError("--data is empty: name a file, a folder or a glob, or leave the flag out")
+    flags = {"source": options.data} | {name: getattr(options, name) for name in ("valid", *more_flags)}
+    return {f"data.{key}": value for key, value in flags.items() if value is not None} | options.overrides
+
+
 def add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--field", help="the JSONL field or CSV column that holds the text (default: text)")
     parser.add_argument("--encoding", help="of files without a byte-order mark (default: utf-8)")
@@ -71,11 +79,10 @@ def read_manner(options: argparse.Namespace, **more: Any) -> "Manner":
     return Manner(draw=draw, seed=options.seed, batch_size=options.batch_size, **more)
 
 
-def add_distributed(parser: argparse.ArgumentParser) -> None:
+def add_distributed(parser: argparse.ArgumentParser, dest: str = "distributed") -> None:
     explanation = "be one of the hosts of a pod or a cluster (implied by JAX_NUM_PROCESSES)"
-    parser.add_argument(
-        "--distributed", action="store_true", default="JAX_NUM_PROCESSES" in os.environ, help=explanation
-    )
+    implied = "JAX_NUM_PROCESSES" in os.environ
+    parser.add_argument("--distributed", dest=dest, action="store_true", default=implied, help=explanation)
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

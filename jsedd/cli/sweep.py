@@ -4,12 +4,11 @@ import argparse
 import contextlib
 import io
 import json
-import os
 import shlex
 import sys
 from typing import TYPE_CHECKING, Any
 
-from jsedd.cli.options import add_config, add_json, show
+from jsedd.cli.options import add_config, add_distributed, add_json, config_overrides, show
 from jsedd.errors import InputError
 
 if TYPE_CHECKING:
@@ -34,9 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_json(parser)
     # A sweep itself stays off the devices. It is the child for each task that connects to the other hosts.
-    explanation = "be one of the hosts of a pod or a cluster (implied by JAX_NUM_PROCESSES)"
-    implied = "JAX_NUM_PROCESSES" in os.environ
-    parser.add_argument("--distributed", dest="many_hosts", action="store_true", default=implied, help=explanation)
+    add_distributed(parser, dest="many_hosts")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--connect", dest="distributed", action="store_true", help=argparse.SUPPRESS)
 
@@ -85,10 +82,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _overrides(options: argparse.Namespace) -> dict[str, str]:
-    if options.data == "":
-        raise InputError("--data is empty: name a file, a folder or a glob, or leave the flag out")
-    flags = {"data.source": options.data, "data.valid": options.valid}
-    overrides = {key: value for key, value in flags.items() if value is not None} | options.overrides
+    overrides = config_overrides(options)
     if overrides and options.model:
         raise InputError(f"--model trains nothing, so {next(iter(overrides))} would go unused: leave one of them out")
     return overrides

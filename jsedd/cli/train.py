@@ -4,7 +4,7 @@ import argparse
 import shlex
 
 from jsedd import console
-from jsedd.cli.options import add_config, add_distributed, add_reading
+from jsedd.cli.options import add_config, add_distributed, add_reading, config_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,16 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from jsedd.errors import InputError
     from jsedd.formats.workdir import Workdir
     from jsedd.training.config import load_config
     from jsedd.training.run import own_config, train
 
-    if options.data == "":
-        raise InputError("--data is empty: name a file, a folder or a glob, or leave the flag out")
-    flags = {"source": options.data, "valid": options.valid, "field": options.field, "encoding": options.encoding}
-    flags["prompt_field"] = options.prompt_field
-    overrides = {f"data.{key}": value for key, value in flags.items() if value is not None} | options.overrides
+    overrides = config_overrides(options, "field", "encoding", "prompt_field")
     workdir = Workdir(options.workdir)
     own = options.config is None and workdir.exists()
     train(own_config(workdir, overrides) if own else load_config(options.config or "tiny", overrides), options.workdir)

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+NEVER = -1e4  # A logit whose probability is zero in any precision.
+
 
 def log(values: ArrayLike) -> Array:
     """The logarithm, with zero read as the smallest positive number. NaN stays NaN."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jsedd.diffusion.numerics import NEVER
 from jsedd.errors import InputError
 from jsedd.formats.tensors import Tensors, checked
 
@@ -29,7 +30,6 @@ _SPELLINGS = {
     r"beta$": "bias",
 }
 _UNUSED = re.compile(r"pooler|seq_relationship|position_ids|token_type_ids|head\.decoder")
-_NEVER = -1e4  # A logit whose probability is zero in any precision.
 
 
 class Specials(NamedTuple):
@@ -106,6 +106,6 @@ def to_ours(
     words, positions, types = (tensors[f"embeddings.{name}_embeddings.weight"] for name in tables)
     special = specials(tokens)
     table, bias = np.concatenate([words, words[None, special.mask]]), np.pad(tensors["head.bias"], (0, 1))
-    bias[[special.begin, special.end, special.mask, -1]] = _NEVER
+    bias[[special.begin, special.end, special.mask, -1]] = NEVER
     positions = positions[_first_position(config) :] + types[0]
     return weights | {"tokens/embedding": table, "positions": positions, "output/kernel": table.T, "output/bias": bias}

@@ -20,7 +20,8 @@ def export(model: Model, folder: storage.PathLike, layout: str = "jsedd") -> Non
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{folder} exists and is not an empty folder: export to a new one")
     theirs = choose({"jsedd": False, "sedd": True}, layout, "layout")
-    config = authors.write_config(model.blueprint) if theirs else {"format_version": VERSION, **_describe(model)}
+    ours = {"format_version": VERSION, "step": model.step, **model.blueprint.to_record()}
+    config = authors.write_config(model.blueprint) if theirs else ours
     tensors = named(multihost_utils.process_allgather(model.weights, tiled=True))
     if not hosts.is_first():
         return
@@ -30,7 +31,3 @@ def export(model: Model, folder: storage.PathLike, layout: str = "jsedd") -> Non
     )
     model.tokenizer.save(path)
     storage.write_whole(path / CONFIG, json.dumps(config, indent=2).encode() + b"\n")
-
-
-def _describe(model: Model) -> dict:
-    return {"step": model.step, **model.blueprint.to_record()}

@@ -10,10 +10,10 @@ from etils import epath
 import jsedd
 from jsedd import storage
 from jsedd.errors import InputError
+from jsedd.formats import RUN_VERSION
 from jsedd.formats.checkpoints import Checkpoints
 from jsedd.inference.blueprint import Blueprint
 
-VERSION = 2
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
 
@@ -47,7 +47,7 @@ class Workdir:
             raise InputError(f"{self.path} holds {taken[0]} but no run.json, so it is no workdir: name a new folder")
 
     def read(self) -> RunRecord:
-        record = storage.read_record(self.record_file, VERSION)
+        record = storage.read_record(self.record_file, RUN_VERSION)
         if not all(isinstance(record.get(key), dict) for key in ("config", "model", "digests")):
             raise InputError(f"{self.record_file} is damaged: restore it from a copy of the folder")
         return RunRecord(record["config"], Blueprint.from_record(record["model"], self.record_file), record["digests"])
@@ -57,4 +57,4 @@ class Workdir:
         versions |= {name: importlib.metadata.version(name) for name in _LIBRARIES}
         content = {"config": record.config, "digests": record.digests, "model": record.blueprint.to_record()}
         self.path.mkdir(parents=True, exist_ok=True)
-        storage.write_record(self.record_file, VERSION, {"versions": versions, **content})
+        storage.write_record(self.record_file, RUN_VERSION, {"versions": versions, **content})

@@ -13,6 +13,7 @@ from jaxtyping import Array
 
 from jsedd import sharding
 from jsedd.diffusion import Factored
+from jsedd.diffusion.numerics import NEVER
 from jsedd.diffusion.samplers import LeftToRight, Sampler, State, check_finite
 from jsedd.inference.prompts import Prompt
 from jsedd.networks.attention import is_real
@@ -22,8 +23,6 @@ from jsedd.networks.transformer import Context
 
 # The compiled loop returns to the host this many times, to move the progress bar.
 _PAUSES = 8
-
-_NEVER = -1e4  # A logit whose probability is zero in any precision.
 
 Carry = tuple[State, Cache]
 
@@ -136,7 +135,7 @@ def generate(
     batch_size = sharding.fit_batch(mesh, min(batch_size, len(prompts)))
     own, bans = sharding.own_rows(mesh, batch_size), np.zeros(network.states, np.float32)
     if openers is not None:
-        bans[np.flatnonzero(~openers)] = _NEVER
+        bans[np.flatnonzero(~openers)] = NEVER
 
     samples, total_calls = [], 0
     for first in range(0, len(prompts), batch_size):

@@ -8,11 +8,11 @@ from etils import epath
 
 from jsedd import storage
 from jsedd.errors import InputError
+from jsedd.formats import RUN_VERSION
 from jsedd.studies.entries import Entry, complete, essentials, newest_step, slug
 from jsedd.studies.sweeps import Sweep
 
 VERSION = 1
-RUN_VERSION = 1  # Of run.json. Its own module would import JAX.
 TRAINING = "training"
 WAITING, UNFINISHED, FAILED, FINISHED = "not started", "unfinished", "failed", "finished"
 # `train` knows data by its content, so it can tell a move from a change.

@@ -76,7 +76,7 @@ def design(settings: Settings, token_counts: np.ndarray, tokenizer: Tokenizer | 
 
 
 def _layout(data: Data) -> dict[str, Any]:
-    return {"length": data.length, "padded": data.padded or bool(data.prompt_field), "prompt_field": data.prompt_field}
+    return {"length": data.length, "padded": data.has_padding, "prompt_field": data.prompt_field}
 
 
 def _refuse_unused(diffusion: Diffusion) -> None:

@@ -109,7 +109,7 @@ def _tokenize(settings: Settings, tokenizer: Tokenizer | None) -> Path:
         vocab_size=data.vocab_size,
         length=data.length,
         valid_fraction=data.valid_fraction,
-        padded=data.padded or bool(data.prompt_field),
+        padded=data.has_padding,
     )
     return folder
 

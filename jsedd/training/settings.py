@@ -25,6 +25,10 @@ class Data:
     random_crops: bool = False
     padded: bool = False  # A document a row, in place of one stream.
 
+    @property
+    def has_padding(self) -> bool:
+        return self.padded or bool(self.prompt_field)
+
 
 @dataclass(frozen=True)
 class Diffusion:
