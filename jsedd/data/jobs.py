@@ -32,7 +32,7 @@ class Runner:
             try:
                 import apache_beam  # noqa: F401
             except ImportError:
-                raise InputError("--beam needs Apache Beam: run `pip install 'jsedd[beam]'`") from None
+                raise InputError("--beam needs Apache Beam: run `pip install apache-beam`") from None
 
     def run(self, jobs: Sequence[Job], activity: str) -> None:
         if jobs and self.beam is not None:

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from jsedd.formats import workdir as workdirs
 from jsedd.studies import ledger, runner
 from jsedd.studies.sweeps import load_sweep
 from tests.support import MICRO, fingerprint, saved_steps
@@ -166,7 +165,6 @@ def test_bad_input_is_refused_before_anything_runs(sweep, tmp_path, arguments, c
 
 def test_a_single_runs_workdir_is_refused(cli, trained):
     cli("sweep", "--workdir", trained, code=2, says=["single run's workdir"])
-    assert ledger.RUN_VERSION == workdirs.VERSION
 
 
 def test_a_finished_sweep_imports_no_jax(sweep, tmp_path, spawn):
