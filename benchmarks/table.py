@@ -37,7 +37,7 @@ def rows(accelerated: bool, text8: str, prose: str, model: str) -> list[Row]:
     train = replace(base, kind="train", batch=32 if accelerated else 4, length=1024 if accelerated else 512, repeats=3)
     small = replace(train, batch=train.batch // 4, length=train.length // 2, repeats=2)
     changes: list[dict] = [{}, {"length": 4 * small.length}, {"batch": 4 * small.batch}, {"vocab_size": 5000}]
-    left_to_right = replace(base, output="autoregressive", length=1024 if accelerated else 64)
+    left_to_right = replace(base, output="autoregressive", length=1024 if accelerated else 64, steps=1)
     bound = replace(base, kind="bound", batch=16, steps=16, model=model, data=prose)
     learn = Work("learn", batch=32, steps=3000, data=text8)
     table = [

@@ -67,6 +67,7 @@ def describe(config: dict[str, Any], tokens: dict[str, int]) -> dict[str, Any]:
         "heads": config["num_attention_heads"],
         "time_width": 0,
         "positions": positions,
+        "rotary": False,
         "biases": True,
         "bert": True,
         "ends": (special.begin, special.end),

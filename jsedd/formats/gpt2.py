@@ -40,7 +40,7 @@ def describe(config: dict[str, Any], tokens: dict[str, int]) -> dict[str, Any]:
     return {
         "vocab_size": config["vocab_size"],
         "length": config["n_positions"],
-        "architecture": {**sizes, "causal": True, "positions": config["n_positions"], "biases": True},
+        "architecture": {**sizes, "causal": True, "positions": config["n_positions"], "rotary": False, "biases": True},
         "objective": "autoregressive",
         "knows_start": False,
     }

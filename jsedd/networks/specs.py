@@ -36,7 +36,8 @@ class Architecture:
     unit_embeddings: bool = False
     marks_given: bool = False  # Whether the network is told which tokens are a prompt.
     causal: bool = False
-    positions: int = 0  # The size of a learned table of positions, in place of rotary ones.
+    positions: int = 0  # The size of a learned table of positions, if there is one.
+    rotary: bool = True
     biases: bool = False  # In the norms and in attention's projections.
     bert: bool = False  # Norms follow the embedding and each sum, the GELU is exact, and the head has a hidden layer.
     ends: tuple[int, ...] = ()  # The tokens that the network puts before and after every sequence, if any.

@@ -145,7 +145,7 @@ class Block(nnx.Module):
         )
         if self.architecture.qk_norm:
             q, k = fused(_unit_rms)(q), fused(_unit_rms)(k)
-        if not self.architecture.positions:
+        if self.architecture.rotary:
             q, k = rotate(q, memory), rotate(k, memory)
         if memory:
             k, v = memory.extend("key", k), memory.extend("value", v)

@@ -58,6 +58,8 @@ def design(settings: Settings, token_counts: np.ndarray, tokenizer: Tokenizer | 
             # An unmasked token is known to be clean, so absorb needs a mark only to see where a pair's prompt ends.
             marks_given=not causal and (is_pairs or (diffusion.given_probability > 0 and not process.masks)),
             causal=causal,
+            # To rotary positions a masked row looks the same everywhere, so padding would start too soon.
+            positions=settings.data.length if settings.data.has_padding and not causal else 0,
         ),
         kernel=diffusion.kernel,
         kernel_table=tables[diffusion.kernel]() if diffusion.kernel in tables else None,

@@ -1,3 +1,4 @@
+import json
 import math
 
 import numpy as np
@@ -41,15 +42,20 @@ def test_a_variant_chooses_a_sweep_s_rows(refused):
 @pytest.mark.parametrize(
     "config", [f"{name}:{entry.name}" for name in DATA for entry in load_sweep(f"{name}:smoke", {}).entries]
 )
-def test_a_smoke_variant_trains_evaluates_and_samples(shared, tmp_path, cli, config):
+def test_a_smoke_variant_trains_evaluates_and_samples(shared, tmp_path, spawn, config):
+    def run(*arguments):
+        host = spawn.one(*arguments, optimised=True)  # Or a large vocabulary takes minutes.
+        host.end()
+        return json.loads(host.out.read_text() or "{}")
+
     source = shared / "data" / DATA[config.partition(":")[0]]
     lines = source.read_text()[:300_000].splitlines(keepends=True)
     data = tmp_path / source.name
     data.write_text("".join(lines[:-1] or lines))
     (held_out := tmp_path / "held_out.txt").write_text("the rest of the world was not at war" * 8)
-    cli("train", "--config", config, "--workdir", tmp_path / "run", "--data", data)
-    result = cli("eval", tmp_path / "run", "--data", held_out, "--draws", 64, "--json").json
-    (sample,) = cli("sample", tmp_path / "run", "--prompt", "the {7}", "--steps", 4, "--json").json["samples"]
+    run("train", "--config", config, "--workdir", tmp_path / "run", "--data", data)
+    result = run("eval", tmp_path / "run", "--data", held_out, "--draws", 64, "--json")
+    (sample,) = run("sample", tmp_path / "run", "--prompt", "the {7}", "--steps", 4, "--json")["samples"]
     assert math.isfinite(result["perplexity"]) and result["nats_per_token"] > 1
     assert result["kind"] == ("exact" if "autoregressive" in config else "upper_bound")
     assert sample["text"].startswith("the") and len(sample["tokens"]) > 7
