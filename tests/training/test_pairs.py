@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from etils import epath
 
+import jsedd
 from jsedd.data.corpus import build_corpus, open_corpus
 from jsedd.data.sources import Source
 from jsedd.data.tokenizers import CharTokenizer
@@ -66,7 +67,12 @@ def test_padding_needs_documents(tmp_path, corpus, cli):
 def test_samples_of_padded_documents_have_their_own_lengths(tmp_path, cli):
     (data := tmp_path / "rows.fasta").write_text(">short\nMKV\n>long\nMAAGGAAGGW\n" * 100)
     run = {"data.padded": True, "model.width": 32, "train.steps": 300, "train.batch_size": 32}
-    cli("train", "--workdir", tmp_path / "run", "--data", data, *flags(run | {"train.checkpoint_every": 0}))
+    run |= {"train.checkpoint_every": 0, "optimizer.decay_fraction": 1, "optimizer.focus": 0}
+    cli("train", "--workdir", tmp_path / "run", "--data", data, *flags(run))
+    # With nothing revealed, it must still know that position 7 is padding in half of the rows, and 12 in all.
+    model = jsedd.load(tmp_path / "run")
+    rows = model(np.full((1, 16), model.tokenizer.vocab_size), 5.0)[0, :, :-1]
+    np.testing.assert_allclose(jax.nn.softmax(rows)[[7, 12], model.tokenizer.end_of_text], [0.5, 1], atol=0.1)
     samples = cli("sample", tmp_path / "run", "--num", 200, "--sampler", "first-hitting", "--json").json["samples"]
     texts = [sample["text"] for sample in samples]
     assert min(texts.count("MKV"), texts.count("MAAGGAAGGW")) > 70
