@@ -27,7 +27,7 @@ def train(cli, corpus):
 
 def test_a_workdir_holds_its_config_versions_metrics_and_plot(trained):
     record = json.loads((trained / "run.json").read_text())
-    assert (record["format_version"], record["versions"]["jax"]) == (1, jax.__version__)
+    assert (record["format_version"], record["versions"]["jax"]) == (2, jax.__version__)
     assert record["config"]["model"]["width"] == 16
     assert [row["step"] for row in rows(trained)] == [1, 2, 3, 4, 5, 6]
     # The output layer starts at zero, so the first loss is log n.

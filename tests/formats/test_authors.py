@@ -148,6 +148,7 @@ def test_a_hub_error_is_reported_and_not_a_fallback_s(hub, fake_hub, refused):
         jsedd.load("someone/sedd")
 
 
+@pytest.mark.slow
 def test_such_a_model_samples_evaluates_and_fine_tunes_on_ids(hub, tmp_path, cli):
     (sample,) = cli("sample", hub, "--prompt", "7 22{3}0", "--steps", 4, "--json").json["samples"]
     assert sample["tokens"][:2] + sample["tokens"][5:] == [7, 22, 0]
@@ -158,7 +159,7 @@ def test_such_a_model_samples_evaluates_and_fine_tunes_on_ids(hub, tmp_path, cli
     assert plain["bits_per_byte"] is None
     assert normalized["nats_per_token"] < plain["nats_per_token"]
 
-    still = {"init_from": hub, "optimizer.learning_rate": 0, "train.steps": 1}
+    still = {"init_from": hub, "optimizer.learning_rate": 0, "train.steps": 1, "train.checkpoint_every": 0}
     cli("train", "--workdir", tmp_path / "tuned", "--data", ids, *flags(still))
     jax.tree.map(
         np.testing.assert_array_equal,

@@ -47,6 +47,7 @@ def test_a_gap_s_first_token_brings_its_space_and_no_end_is_drawn(folder):
     assert all(sample.text.startswith("a ") for sample in samples)
 
 
+@pytest.mark.slow
 def test_it_fine_tunes_and_exports(folder, tmp_path, cli):
     (text := tmp_path / "text").write_text("a a a a b " * 100)
     command = ["train", "--config", f"finetune:{folder}", "--workdir", tmp_path / "run", "--data", text]

@@ -46,20 +46,13 @@ def test_greedy_decoding_with_the_cache_follows_the_formulas(small_gpt2):
     assert (samples[0].tokens, samples.network_calls) == (expected[1:], 9)
 
 
+@pytest.mark.slow
 def test_it_fine_tunes_and_exports(small_gpt2, tmp_path, cli):
     (text := tmp_path / "text").write_text("abcde" * 200)
-    tuned = {"init_from": small_gpt2, "data.length": 12, "train.steps": 30}
-    cli(
-        "train",
-        "--workdir",
-        tmp_path / "run",
-        "--data",
-        text,
-        *flags({**tuned, "data.length": 13}),
-        code=2,
-        says=["12"],
-    )
-    cli("train", "--workdir", tmp_path / "run", "--data", text, *flags(tuned))
+    tuned = {"init_from": small_gpt2, "data.length": 12, "train.steps": 30, "train.checkpoint_every": 0}
+    command = ["train", "--workdir", tmp_path / "run", "--data", text]
+    cli(*command, *flags({**tuned, "data.length": 13}), code=2, says=["12"])
+    cli(*command, *flags(tuned))
     cli("export", tmp_path / "run", tmp_path / "out")
     before, after = (jsedd.load(model).evaluate(text).nats_per_token for model in (small_gpt2, tmp_path / "out"))
     assert after < 0.7 * before

@@ -8,7 +8,6 @@ import pytest
 
 from jsedd.diffusion import exact, make_sampler
 from jsedd.errors import NonFiniteError
-from jsedd.inference import sampling
 from tests.support import random_model
 
 
@@ -93,15 +92,18 @@ def test_samples_of_a_short_prompt_follow_the_network_s_exact_law():
     assert 1 < samples.network_calls <= 16
 
 
-def test_a_new_prompt_seed_or_step_count_compiles_nothing(model):
-    model.sample("a", seed=1)
-    before = sampling.run_until._cache_size(), sampling.start._cache_size()
-    for steps in (1, 7, 100):
-        samples = model.sample("de{4}a{3}", steps=steps, seed=steps)
-        assert samples[0].text[:2] + samples[0].text[6] == "dea"
-        assert len(samples[0].text) == 10
-        assert samples.network_calls <= min(steps, 7)
-    assert (sampling.run_until._cache_size(), sampling.start._cache_size()) == before
+def test_a_new_prompt_seed_or_step_count_compiles_nothing(caplog):
+    model = random_model({"data.length": 17})  # No other test has compiled this length.
+    with jax.log_compiles():
+        model.sample("a", seed=1)
+        assert "Compiling jit(run_until)" in caplog.text
+        caplog.clear()
+        for steps in (1, 7, 100):
+            samples = model.sample("de{4}a{3}", steps=steps, seed=steps)
+            assert samples[0].text[:2] + samples[0].text[6] == "dea"
+            assert len(samples[0].text) == 10
+            assert samples.network_calls <= min(steps, 7)
+    assert "Compiling" not in caplog.text
 
 
 def test_watching_shows_the_masks_going_and_changes_no_sample(model):

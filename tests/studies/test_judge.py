@@ -5,8 +5,7 @@ import pytest
 
 import jsedd
 from jsedd.data.sources import Source
-from jsedd.diffusion import Draw
-from jsedd.inference.writing import Sample
+from jsedd.inference.writing import Manner, Sample
 from jsedd.studies import judging, quality
 from jsedd.studies.mauve import frontier_area, mauve
 from tests.gpt2 import plain_gpt2, surprises
@@ -50,8 +49,8 @@ def test_the_output_of_sample_is_judged_as_the_model_itself_is(small_gpt2, tmp_p
 @pytest.mark.parametrize(("task", "kept"), [("prefix", [0, 1, 2, 3, 4, 5]), ("infill", [0, 1, 2, 9, 10, 11])])
 def test_a_task_keeps_its_part_of_real_passages(small_gpt2, tmp_path, task, kept):
     model, real = random_model({"data.length": 12}), letters(20, 0)
-    ways = quality.trials(model, ["ancestral", "first-hitting"], [1, 2])
-    options = {"task": task, "num": 24, "length": None, "draw": Draw(), "seed": 0, "batch_size": None}
+    ways = quality.trials(model, Manner(), ["ancestral", "first-hitting"], [1, 2])
+    options = {"task": task, "num": 24, "length": None}
     source = Source(str(write(tmp_path / "real.jsonl", real)))
     results = list(quality.judge_model(model, jsedd.load(small_gpt2), ways, source, **options))
     assert [(each["steps"], each["network_calls"]) for each in results] == [(1, 1), (2, 2), (None, 6)]
