@@ -55,5 +55,6 @@ def keep_freed_memory() -> None:
     """
     if platform.libc_ver()[0] == "glibc" and len(os.sched_getaffinity(0)) <= 16:
         trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for parameter, value in {trim_threshold: 2**30, mmap_max: 0, arena_max: 1}.items():
+        never = -1
+        for parameter, value in {trim_threshold: never, mmap_max: 0, arena_max: 1}.items():
             ctypes.CDLL(None).mallopt(parameter, value)

@@ -3,6 +3,7 @@
 The plain twin of both functions here is `where(active, read(network(z, noise), extras), 0)`.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -72,6 +73,15 @@ class _Packing:
         return leaf.reshape(*self.shape, *leaf.shape[2:])
 
 
+def _by_shard(function: Callable[..., PyTree], shards: int) -> Callable[..., PyTree]:
+    """`vmap`, but for one shard: over an axis of one, XLA computes a kernel's gradient transposed and copies it."""
+
+    def on_one(*inputs: PyTree) -> PyTree:
+        return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], inputs)))
+
+    return jax.vmap(function) if shards > 1 else on_one
+
+
 def map_rows(
     read: Reader, network: Factored, features: Array, extras: PyTree, active: Array, most_rows: int = _MOST_ROWS
 ) -> PyTree:
@@ -106,12 +116,12 @@ def sum_rows(read: Reader, network: Factored, features: Array, extras: PyTree, a
     def forward(weights: PyTree, features: Array, extras: PyTree, active: Array) -> tuple[Array, PyTree]:
         packing = _Packing(active, network.shards, _MOST_ROWS)
         # Each shard adds to a gradient of its own, so devices talk once after the loop and never inside it.
-        differentiate = jax.vmap(jax.value_and_grad(chunk_sum, (0, 1)), (None, 0, 0, 0))
+        differentiate = _by_shard(functools.partial(jax.value_and_grad(chunk_sum, (0, 1)), weights), network.shards)
 
         def add_chunk(chunk: Array, carry: PyTree) -> PyTree:
             sums, by_features = carry
             inputs, origin, live = packing.take((features, extras), chunk)
-            value, (by_weights, by_chunk) = differentiate(weights, *inputs, live)
+            value, (by_weights, by_chunk) = differentiate(*inputs, live)
             # A shard with no active position at all still ran on something.
             new = jax.tree.map(lambda leaf: jax.vmap(jnp.where, (0, 0, None))(live[:, 0], leaf, 0), (value, by_weights))
             return jax.tree.map(jnp.add, sums, new), packing.put(by_features, origin, by_chunk)
