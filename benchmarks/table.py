@@ -39,6 +39,7 @@ def rows(accelerated: bool, text8: str, prose: str, model: str) -> list[Row]:
     changes: list[dict] = [{}, {"length": 4 * small.length}, {"batch": 4 * small.batch}, {"vocab_size": 5000}]
     left_to_right = replace(base, output="autoregressive", length=1024 if accelerated else 64, steps=1)
     bound = replace(base, kind="bound", batch=16, steps=16, model=model, data=prose)
+    bounds = (bound, replace(bound, batch=8, length=256, repeats=base.repeats - 1))
     learn = Work("learn", batch=32, steps=3000, data=text8)
     table = [
         Row("train", "a training step", train, {"twin": 1.1, "peer": 1.3}),
@@ -53,7 +54,7 @@ def rows(accelerated: bool, text8: str, prose: str, model: str) -> list[Row]:
             for work in (replace(small, **c) for c in changes)
         ),
         Row("pipeline", "the input pipeline", Work("pipeline", batch=512, length=1024, steps=40)),
-        Row("bound", "a bound to ±0.01 nats", bound, {"twin": 5}),
+        *(Row("bound", "a bound to ±0.01 nats", work, {"twin": 5}) for work in bounds),
         Row("learn", "learning to a bound", learn, {"paper": 5}),
         Row("ablate", "the parts of the fast recipe", replace(learn, kind="ablate", steps=100)),
     ]

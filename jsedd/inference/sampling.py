@@ -56,7 +56,7 @@ def run_until(
     network: Network, sampler: Sampler, weights: Weights, carry: Carry, batch: Batch, bans: Array, calls: Array
 ) -> tuple[Carry, tuple[Array, Array, Array]]:
     """Sample on, to the end or to so many network calls. The second result is for every host to read."""
-    mesh, (network, weights) = network.placement.mesh, network.for_sampling(weights)
+    mesh = network.placement.mesh
     context = Context(batch.lengths, given=~batch.free & is_real(batch.lengths, batch.free.shape[1]))
     bound = _with_bans(network.bind(weights, context), batch.opens, bans)
     next_rows = network.bind_cached(weights)
@@ -100,7 +100,11 @@ def lower(network: Network, sampler: Sampler, batch: int, length: int) -> Any:
     state = start.eval_shape(mesh, sampler, count, count, lengths, x, free)
     carry = (state, start_cache.eval_shape(network, False, weights, x))
     bans = jax.ShapeDtypeStruct((network.states,), np.float32, sharding=sharding.replicated(mesh))
-    return run_until.lower(network, sampler, weights, carry, Batch(x, free, free, lengths), bans, count)
+
+    def whole(weights: Weights, *others: Any) -> Any:
+        return run_until(network, sampler, network.for_sampling(weights), *others)
+
+    return jax.jit(whole, donate_argnums=1).lower(weights, carry, Batch(x, free, free, lengths), bans, count)
 
 
 def _cache_placed(cache: Cache, mesh: Mesh) -> Cache:
@@ -137,7 +141,7 @@ def generate(
     if openers is not None:
         bans[np.flatnonzero(~openers)] = NEVER
 
-    samples, total_calls = [], 0
+    samples, total_calls, readied = [], 0, network.for_sampling(weights)
     for first in range(0, len(prompts), batch_size):
         chosen = prompts[first : first + batch_size]
         whole = _stacked(chosen, batch_size, width)
@@ -149,7 +153,7 @@ def generate(
         calls, written, pending = 0, 0, np.ones(1, bool)
         while pending.any():
             until = np.int32(calls + (1 if watch else -(-most_calls // _PAUSES)))
-            carry, seen = run_until(network, sampler, weights, carry, batch, bans, until)
+            carry, seen = run_until(network, sampler, readied, carry, batch, bans, until)
             drawn, pending, calls = jax.tree.map(np.array, seen)
             check_finite(drawn)
             done = gaps - int(pending.sum()) if sampler.diffusion.process.masks else gaps * int(calls) // steps

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -55,16 +55,9 @@ class Network:
 
         return Factored(trunk, _project, output, sharding.batch_shards(self.placement.mesh))
 
-    def for_sampling(self, weights: Weights) -> tuple["Network", Weights]:
-        """The same function, readied for a loop of small calls, in which reading the weights is much of the cost."""
-
-        def cast(path: tuple, leaf: Array) -> Array:
-            return leaf.astype(self.placement.dtype) if path[-1].key == "kernel" else leaf
-
-        # On a CPU, a loop over the blocks copies each one's weights before it uses them.
-        scan = self.placement.scan and self.placement.mesh.devices.flat[0].platform != "cpu"
-        network = replace(self, placement=replace(self.placement, scan=scan))
-        return network, {**weights, "blocks": jax.tree.map_with_path(cast, weights["blocks"])}
+    def for_sampling(self, weights: Weights) -> Weights:
+        """Readied once for many small calls, in which reading the weights is much of the cost."""
+        return {**weights, **_readied(self.placement, weights["blocks"])}
 
     def remember(self, weights: Weights, tokens: Array, cache: Cache) -> Cache:
         """Fill a causal network's cache from a whole batch. An entry is right if the tokens before it are."""
@@ -87,15 +80,12 @@ class Network:
         return jnp.pad(tokens[:, :-1], [(0, 0), (1, 0)], constant_values=self.states - 1)
 
     def _gathered(self, weights: Weights) -> tuple[Callable[..., Array], Weights]:
-        """Both tables are gathered once, here: not once a chunk in the loss's loop, nor by trading activations.
-
-        The blocks are taken apart here too, and so not at each of a sampler's calls.
-        """
+        """Both tables are gathered once, here: not once a chunk in the loss's loop, nor by trading activations."""
         output = {**weights["output"], "kernel": weights["output"]["kernel"].astype(self.placement.dtype)}
         replicated = sharding.replicated(self.placement.mesh)
         output, table = jax.lax.with_sharding_constraint((output, weights["tokens"]), replicated)
-        layers = None if self.placement.scan else _unstacked(weights["blocks"])
         graph, gathered = self._abstract[0], {**weights, "tokens": table}
+        layers = gathered.pop("layers", None) or (None if self.placement.scan else _unstacked(weights["blocks"]))
         return lambda *inputs: nnx.merge(graph, gathered)(*inputs, layers=layers), output
 
     def _module(self, key: PRNGKeyArray) -> Transformer:
@@ -109,6 +99,17 @@ class Network:
 def check_heads(heads: int, tensor: int) -> None:
     if heads % tensor:
         raise InputError(f"mesh.tensor={tensor} does not divide model.heads={heads}: choose a divisor")
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _readied(placement: Placement, blocks: Weights) -> Weights:
+    def cast(path: tuple, leaf: Array) -> Array:
+        return leaf.astype(placement.dtype) if path[-1].key == "kernel" else leaf
+
+    blocks = jax.tree.map_with_path(cast, blocks)
+    # On a CPU, a loop over the blocks copies each one's weights before it uses them.
+    looped = placement.scan and placement.mesh.devices.flat[0].platform != "cpu"
+    return {"blocks": blocks} if looped else {"layers": _unstacked(blocks)}
 
 
 def _unstacked(blocks: Weights) -> list[Weights]:

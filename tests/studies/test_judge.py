@@ -123,4 +123,4 @@ def test_mauve_of_real_and_shuffled_text_agrees_with_mauve_text(shared, oracle):
     print("ours", ours, "mauve-text", theirs.mean(1), "±", theirs.std(1))
     np.testing.assert_allclose([frontier_area(*pair) for pair in zip(p[:, 0], q[:, 0], strict=True)], theirs[:, 0])
     np.testing.assert_allclose(ours, theirs.mean(1), atol=0.04)
-    assert ours[0] > 0.9 and ours[2] < 0.15
+    assert ours[0] > 0.9 and (np.diff(theirs.mean(1)) < -0.1).all()  # The cases differ by more than the tolerance.
