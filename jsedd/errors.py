@@ -1,9 +1,10 @@
 """The errors a user can cause. Each message is one line: the cause, then the cure."""
 
+import argparse
 import difflib
 import textwrap
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 T = TypeVar("T")
 
@@ -28,6 +29,11 @@ class Preempted(JseddError):
     """Training was asked to stop, and saved first. The same command continues it."""
 
     exit_code = 75
+
+
+class OneLineParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

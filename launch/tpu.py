@@ -9,20 +9,14 @@ import shutil
 import signal
 import sys
 from collections.abc import Callable
-from typing import NoReturn
 
 from jsedd import tpus
-from jsedd.errors import InputError, JseddError
+from jsedd.errors import InputError, JseddError, OneLineParser
 from launch import commands
 from launch.gcloud import ROUTES, QueuedResource, Request
 from launch.record import Job
 from launch.supervisor import Policy, say
 from launch.workers import BACKLOG, Workers
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}; see `{self.prog} --help`")
 
 
 def _at_least(minimum: float) -> Callable[[str], float]:
@@ -46,14 +40,16 @@ def _matching(pattern: str, cure: str) -> Callable[[str], str]:
 def _parser() -> argparse.ArgumentParser:
     label = _matching(r"[a-z]([a-z0-9-]*[a-z0-9])?", "lower-case letters, digits and hyphens, starting with a letter")
     seconds = _at_least(0.0)
-    pod = _Parser(add_help=False)
+    pod = OneLineParser(add_help=False)
     pod.add_argument("name", type=label, help="the queued resource")
     pod.add_argument("--zone", required=True, type=label)
     pod.add_argument("--project", required=True, type=_matching(r"[a-z0-9][a-z0-9.:-]*", "a project's id"))
     pod.add_argument("--route", choices=ROUTES, default="external", help="how ssh reaches the workers")
     pod.add_argument("--dry-run", action="store_true", help="print the gcloud commands and run none")
 
-    parser = _Parser(prog="python -m launch.tpu", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = OneLineParser(
+        prog="python -m launch.tpu", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     verbs = parser.add_subparsers(dest="verb", required=True)
     run = verbs.add_parser("run", parents=[pod], help="see the jsedd command after -- to its end, or re-attach to it")
     run.add_argument("--tpu", required=True, help="one slice, such as v5e-64")
@@ -80,7 +76,7 @@ def _job(options: argparse.Namespace, command: list[str]) -> Job:
     if not command or command[0] not in ("train", "sweep", "eval", "judge", "sample"):
         raise InputError("name the job after --: train, sweep, eval, judge or sample, then its arguments")
     if command[0] in ("train", "sweep"):
-        reader = _Parser(prog=f"jsedd {command[0]}", add_help=False, allow_abbrev=False)
+        reader = OneLineParser(prog=f"jsedd {command[0]}", add_help=False, allow_abbrev=False)
         reader.add_argument("--workdir", required=True)
         workdir = reader.parse_known_args(command)[0].workdir
         if not workdir.startswith(("gs://", "/")):

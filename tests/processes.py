@@ -1,6 +1,7 @@
 """jsedd as real processes: one, or several hosts on loopback."""
 
 import contextlib
+import json
 import os
 import socket
 import subprocess
@@ -24,6 +25,11 @@ class Host:
         assert returned == code, said
         assert "Traceback" not in said, said
         return said
+
+    def result(self):
+        """Wait for success, and return the JSON that was printed, if any."""
+        self.end()
+        return json.loads(self.out.read_text() or "null")
 
     def wait_until(self, condition):
         deadline = time.monotonic() + PATIENCE

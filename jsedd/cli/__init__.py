@@ -12,7 +12,7 @@ import jsedd
 from jsedd import console
 from jsedd.cli import evaluate, export, judge, plan, prepare, process, report, sample, sweep, train
 from jsedd.cli.options import pop_overrides
-from jsedd.errors import InputError, JseddError, one_line
+from jsedd.errors import JseddError, OneLineParser, one_line
 
 COMMANDS = {
     "train": train,
@@ -27,13 +27,8 @@ COMMANDS = {
 }
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}; see `{self.prog} --help`")
-
-
 def make_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="jsedd", description=jsedd.__doc__, allow_abbrev=False)
+    parser = OneLineParser(prog="jsedd", description=jsedd.__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=jsedd.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():

@@ -112,8 +112,8 @@ class Saver:
         """Until the last save is whole. Only then are older ones deleted."""
         with self._writing():
             self._writer.wait_until_finished()
-        if hosts.is_first():
-            for step in set(self.checkpoints.steps()[: -self.keep]) - {self.checkpoints.best()}:
+        if hosts.is_first() and (older := self.checkpoints.steps()[: -self.keep]):
+            for step in set(older) - {self.checkpoints.best()}:
                 (self.checkpoints.folder / str(step)).rmtree()
 
     def _start(self) -> float:

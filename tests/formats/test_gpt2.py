@@ -103,8 +103,7 @@ def test_gpt2_reproduces_the_paper_s_ptb_cell(shared, spawn):
     test_set = ["--data", shared / "data/ptb/test.txt", "--protocol", "sedd-ptb", "--batch-size", 1]
     host = spawn.one("eval", "openai-community/gpt2", *test_set, "--json", optimised=True)
     host.process.wait()  # It takes minutes, and on a busy machine more than `end` allows.
-    host.end()
-    result = json.loads(host.out.read_text())
+    result = host.result()
     assert result["mean_block_perplexity"] == pytest.approx(138.43, rel=0.005)
     assert result["perplexity"] == pytest.approx(134.86, rel=0.001)
     assert result["tokens"] == 86 * 1023

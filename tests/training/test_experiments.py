@@ -1,4 +1,3 @@
-import json
 import math
 
 import numpy as np
@@ -44,9 +43,7 @@ def test_a_variant_chooses_a_sweep_s_rows(refused):
 )
 def test_a_smoke_variant_trains_evaluates_and_samples(shared, tmp_path, spawn, config):
     def run(*arguments):
-        host = spawn.one(*arguments, optimised=True)  # Or a large vocabulary takes minutes.
-        host.end()
-        return json.loads(host.out.read_text() or "{}")
+        return spawn.one(*arguments, optimised=True).result()  # Or a large vocabulary takes minutes.
 
     source = shared / "data" / DATA[config.partition(":")[0]]
     lines = source.read_text()[:300_000].splitlines(keepends=True)

@@ -1,7 +1,6 @@
 """Real processes, really killed. Each fault must end in the losses of a run that was left alone."""
 
 import functools
-import json
 import random
 import resource
 import shutil
@@ -154,10 +153,9 @@ def test_when_one_host_dies_the_other_exits(spawn, command, alone, tmp_path, vic
 def test_two_hosts_evaluate_and_sample_as_one(spawn, alone, corpus):
     def both_ways(*arguments):
         hosts = [spawn.one(*arguments, "--json"), *spawn.two(*arguments, "--json", "--batch-size", 12)]
-        for host in hosts:
-            host.end()
-        assert hosts[2].out.read_text() == ""
-        return (json.loads(host.out.read_text()) for host in hosts[:2])
+        one, first, second = (host.result() for host in hosts)
+        assert second is None
+        return one, first
 
     one, two = both_ways("eval", alone, "--data", corpus, "--draws", 2)
     assert one["tokens"] == two["tokens"] == len(corpus.read_text())

@@ -1,6 +1,5 @@
 """`jsedd train` learns distributions whose entropy is known."""
 
-import json
 import math
 
 import numpy as np
@@ -31,9 +30,8 @@ ENUMERABLE = {
 @pytest.fixture
 def run(spawn):
     def run(*arguments, **config):
-        host = spawn.one(*arguments, *(f"--config.{key}={value}" for key, value in config.items()), optimised=True)
-        host.end()
-        return json.loads(host.out.read_text() or "null")
+        overrides = (f"--config.{key}={value}" for key, value in config.items())
+        return spawn.one(*arguments, *overrides, optimised=True).result()
 
     return run
 
