@@ -87,6 +87,8 @@ class Source:
         for piece in self._read(activity):
             empty = empty and not piece.text
             yield piece
+        if empty and self.prompt_field:
+            raise InputError(f"{self} has no row with a response: fill them in, or name their field with --field")
         if empty:
             raise InputError(f"{self} is empty, or has only blanks and headers: give a file with text in it")
 

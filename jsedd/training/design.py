@@ -1,7 +1,6 @@
 """From settings to the model that they describe."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,7 @@ def design(settings: Settings, token_counts: np.ndarray, tokenizer: Tokenizer | 
     process = choose(KERNELS, diffusion.kernel, "diffusion.kernel")
     usual = next(name for name, kind in SCHEDULES.items() if kind is type(process.default_schedule))
     schedule, objective = diffusion.schedule or usual, diffusion.objective
-    causal, is_pairs = objective == "autoregressive", bool(settings.data.prompt_field)
+    causal = objective == "autoregressive"
     if causal and not process.masks:
         raise InputError(f"an autoregressive model has no noise: leave out diffusion.kernel={diffusion.kernel}")
     timed = not causal and (model.time_input or not process.masks or model.output != "denoiser")
@@ -45,7 +44,7 @@ def design(settings: Settings, token_counts: np.ndarray, tokenizer: Tokenizer | 
     }
     blueprint = Blueprint(
         vocab_size=vocab_size,
-        **_layout(settings.data),
+        length=settings.data.length,
         architecture=Architecture(
             model.width,
             model.blocks,
@@ -55,11 +54,9 @@ def design(settings: Settings, token_counts: np.ndarray, tokenizer: Tokenizer | 
             qk_norm=model.qk_norm,
             convolution=model.convolution,
             unit_embeddings=model.unit_embeddings,
-            # An unmasked token is known to be clean, so absorb needs a mark only to see where a pair's prompt ends.
-            marks_given=not causal and (is_pairs or (diffusion.given_probability > 0 and not process.masks)),
+            # Under absorb, an unmasked token is known to be clean.
+            marks_given=diffusion.given_probability > 0 and not process.masks,
             causal=causal,
-            # To rotary positions a masked row looks the same everywhere, so padding would start too soon.
-            positions=settings.data.length if settings.data.has_padding and not causal else 0,
         ),
         kernel=diffusion.kernel,
         kernel_table=tables[diffusion.kernel]() if diffusion.kernel in tables else None,
@@ -74,11 +71,19 @@ def design(settings: Settings, token_counts: np.ndarray, tokenizer: Tokenizer | 
         equal_steps = MaskingChain.from_schedule(blueprint.diffusion.schedule, diffusion.steps, vocab_size)
         blueprint = replace(blueprint, alphas=list(diffusion.alphas) or equal_steps.alphas.tolist())
     blueprint.loss  # noqa: B018 - Building it checks that the choices go together.
-    return blueprint
+    return _laid_out(blueprint, settings.data)
 
 
-def _layout(data: Data) -> dict[str, Any]:
-    return {"length": data.length, "padded": data.has_padding, "prompt_field": data.prompt_field}
+def _laid_out(blueprint: Blueprint, data: Data) -> Blueprint:
+    """For the data's rows, with what the network needs to read them."""
+    network = blueprint.architecture
+    if data.has_padding and not network.causal:
+        # To rotary positions a masked row looks the same everywhere, so padding would start too soon.
+        network = replace(network, positions=network.positions or data.length)
+        network = replace(network, marks_given=network.marks_given or bool(data.prompt_field))
+    return replace(
+        blueprint, architecture=network, length=data.length, padded=data.has_padding, prompt_field=data.prompt_field
+    )
 
 
 def _refuse_unused(diffusion: Diffusion) -> None:
@@ -92,7 +97,7 @@ def fine_tuned(initial: Blueprint, settings: Settings) -> Blueprint:
     architecture = replace(initial.architecture, dropout=settings.model.dropout)
     if architecture.positions and settings.data.length > (most := architecture.positions - len(architecture.ends)):
         raise InputError(f"{settings.init_from} has {most} positions: set data.length to that or less")
-    return replace(initial, architecture=architecture, knows_start=True, **_layout(settings.data))
+    return _laid_out(replace(initial, architecture=architecture, knows_start=True), settings.data)
 
 
 def _rate_matrix(diffusion: Diffusion, vocab_size: int, tokenizer: Tokenizer | None) -> np.ndarray:

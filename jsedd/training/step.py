@@ -94,6 +94,8 @@ class Trainer:
     def _start(self, weights: Weights | None) -> State:
         if weights is None:
             weights = self.network.init(jax.random.split(jax.random.key(self.settings.seed))[0])
+        # A part that fine-tuning adds starts at zero, and so changes nothing at first.
+        weights = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), self.network.shapes) | weights
         optimizer = descent_direction(self.settings.optimizer).init(weights)
         return State(jnp.int32(0), weights, weights, optimizer, Window(*jnp.zeros(3)))
 

@@ -14,6 +14,7 @@ from jsedd.data.corpus import build_corpus, open_corpus
 from jsedd.data.sources import Source
 from jsedd.data.tokenizers import CharTokenizer
 from jsedd.networks.transformer import Context
+from jsedd.training.design import fine_tuned
 from jsedd.training.step import Trainer
 from tests.support import flags, micro_settings, random_model
 
@@ -63,11 +64,32 @@ def test_padding_needs_documents(tmp_path, corpus, cli):
     cli("train", "--workdir", tmp_path, "--data", corpus, *flags({"data.padded": True}), code=2, says=["end-of-text"])
 
 
+def test_pairs_need_responses(tmp_path, cli):
+    data = ["--data", write_rows(tmp_path / "rows.jsonl", [("a", ""), ("b", " ")]), "--prompt-field", "prompt"]
+    cli("train", "--workdir", tmp_path / "run", *data, *flags(), code=2, says=["no row with a response", "--field"])
+
+
+def test_fine_tuning_on_pairs_adds_positions_and_a_mark_that_change_nothing_yet():
+    packed, settings = random_model(), micro_settings({"data.prompt_field": "q"})
+    blueprint = fine_tuned(packed.blueprint, settings)
+    network = blueprint.network(packed.network.placement)
+    weights = Trainer(settings, blueprint, network).start(packed.weights).weights
+    assert weights.keys() - packed.weights.keys() == {"positions", "given"}
+    x = np.arange(8 * 16).reshape(8, 16) % 6
+    rows = jax.jit(lambda weights: network.bind(weights, Context(given=x < 2))(x, np.ones(8)))(weights)
+    np.testing.assert_allclose(rows, packed(x, 1.0), atol=1e-5)
+
+
 @pytest.mark.slow
-def test_samples_of_padded_documents_have_their_own_lengths(tmp_path, cli):
+@pytest.mark.parametrize("fine_tune", [False, True])
+def test_samples_of_padded_documents_have_their_own_lengths(tmp_path, cli, fine_tune):
     (data := tmp_path / "rows.fasta").write_text(">short\nMKV\n>long\nMAAGGAAGGW\n" * 100)
     run = {"data.padded": True, "model.width": 32, "train.steps": 300, "train.batch_size": 32}
     run |= {"train.checkpoint_every": 0, "optimizer.decay_fraction": 1, "optimizer.focus": 0}
+    if fine_tune:
+        packed = run | {"data.padded": False, "train.steps": 20}
+        cli("train", "--workdir", tmp_path / "packed", "--data", data, *flags(packed))
+        run["init_from"] = tmp_path / "packed"
     cli("train", "--workdir", tmp_path / "run", "--data", data, *flags(run))
     # With nothing revealed, it must still know that position 7 is padding in half of the rows, and 12 in all.
     model = jsedd.load(tmp_path / "run")
