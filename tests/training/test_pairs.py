@@ -86,6 +86,7 @@ def test_samples_of_padded_documents_have_their_own_lengths(tmp_path, cli, fine_
     (data := tmp_path / "rows.fasta").write_text(">short\nMKV\n>long\nMAAGGAAGGW\n" * 100)
     run = {"data.padded": True, "model.width": 32, "train.steps": 300, "train.batch_size": 32}
     run |= {"train.checkpoint_every": 0, "optimizer.decay_fraction": 1, "optimizer.focus": 0}
+    run["model.convolution"] = 0  # It would see the row's ends, and tell the position from them.
     if fine_tune:
         packed = run | {"data.padded": False, "train.steps": 20}
         cli("train", "--workdir", tmp_path / "packed", "--data", data, *flags(packed))
