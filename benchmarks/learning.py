@@ -23,7 +23,7 @@ from jsedd.training.step import Trainer, make_placement
 
 TARGET_BITS = 3.2
 SEEDS = (0, 1, 2)
-RATES = (3e-3, 1e-2, 1e-3)
+RATES = (1e-3, 3e-3, 1e-2, 5e-4)
 ABLATIONS: dict[str, dict[str, Any]] = {
     "fast": {},
     "Adam for Muon": {"optimizer.name": "adam", "optimizer.learning_rate": 3e-3},
