@@ -20,7 +20,8 @@ def draw_many(draw, count, step, current):
     return jax.lax.map(lambda key: draw(key, step, current), keys, batch_size=256)
 
 
-draw_long = jax.jit(draw_many, static_argnums=(0, 1))
+# Billions of random numbers repay the time that the compiler takes to optimise.
+draw_long = jax.jit(draw_many, static_argnums=(0, 1), compiler_options={"xla_backend_optimization_level": 3})
 
 
 def plausible(hits, trials, chance):
