@@ -1,7 +1,5 @@
 """Small models that the tests share, each as jsedd's objects and as an oracle. Shapes repeat, to save compiling."""
 
-import contextlib
-import functools
 from dataclasses import dataclass
 
 import jax
@@ -94,28 +92,9 @@ def true_weights():
     return np.pad(rows[None], [(0, 1), (0, 0), (0, 0), (0, 1)])
 
 
-@functools.cache
-def _quick_options():
-    """Those options that this version of XLA knows."""
-    options = {}
-    for name, value in [("xla_backend_optimization_level", 0), ("xla_cpu_use_fusion_emitters", False)]:
-        with contextlib.suppress(jax.errors.JaxRuntimeError):
-            jax.jit(lambda: 0, compiler_options={name: value})()
-            options[name] = value
-    return options
-
-
-def jit(function, **options):
-    """`jax.jit` with little optimisation, which takes far longer than these tiny programs run.
-
-    Tests of float32's limits, and the slow tests, use `jax.jit` itself.
-    """
-    return jax.jit(function, compiler_options=_quick_options(), **options)
-
-
 def run(function, *arguments):
     """Compile a whole check at once, which is far cheaper than op by op, and give NumPy arrays."""
-    return jax.device_get(jit(function)(*arguments))
+    return jax.device_get(jax.jit(function)(*arguments))
 
 
 def close(actual, expected, tolerance=2e-5):

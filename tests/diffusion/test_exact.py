@@ -7,7 +7,7 @@ from scipy import stats
 from jsedd.diffusion import Absorb, Denoiser, Diffusion, Draw, LogLinear, MaskingChain, exact, make_sampler
 from jsedd.errors import InputError
 from tests.diffusion import oracles
-from tests.diffusion.cases import ABSORB, CASES, FREE, PROMPTED, TABLE, VOCAB, close, every_case, jit, network, run
+from tests.diffusion.cases import ABSORB, CASES, FREE, PROMPTED, TABLE, VOCAB, close, every_case, network, run
 
 COPIES = np.eye(2) / 2
 
@@ -16,7 +16,7 @@ COPIES = np.eye(2) / 2
 def test_true_networks_give_the_ratios_and_the_posterior(case):
     truth = case.truth()
     networks = exact.true_scores, exact.true_denoiser
-    rows = jit(lambda z, noise: [make(case.process, TABLE)(z, jnp.full(len(z), noise)) for make in networks])
+    rows = jax.jit(lambda z, noise: [make(case.process, TABLE)(z, jnp.full(len(z), noise)) for make in networks])
     used = (truth.jumps > 0) | truth.here
     for noise in [1e-4, 0.5, 20.0]:
         log_score, log_denoiser = jax.device_get(rows(truth.z, noise))

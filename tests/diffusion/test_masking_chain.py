@@ -14,7 +14,7 @@ from scipy import special
 from jsedd.diffusion import MaskingChain
 from jsedd.errors import InputError
 from tests.diffusion import oracles
-from tests.diffusion.cases import ABSORB, SCHEDULES, UNLIKELY, VOCAB, close, jit, run, seeded
+from tests.diffusion.cases import ABSORB, SCHEDULES, UNLIKELY, VOCAB, close, run, seeded
 
 ALPHAS = np.array([1, 0.9, 0.5, 0.15, 0])
 CHAIN = MaskingChain(ALPHAS, VOCAB)
@@ -111,7 +111,7 @@ def test_the_bound_is_a_weighted_cross_entropy_above_the_exact_likelihood():
     denoisers = {t: oracles.normalized(np.exp(guess.rows(t)[..., :VOCAB])) for t in range(1, 5)}
     steps = {t: oracles.chain_step(ALPHAS, denoisers[t], guess.z, t) for t in denoisers}
     likelihood = oracles.walk(np.eye(4)[MASK], VOCAB, [None, None], [steps[t] for t in [4, 3, 2, 1]])
-    forms = jit(lambda p, x, z, t: (CHAIN.reverse_step(p, z, t - 1, t), CHAIN.step_loss(jnp.log(p), x, z, t)))
+    forms = jax.jit(lambda p, x, z, t: (CHAIN.reverse_step(p, z, t - 1, t), CHAIN.step_loss(jnp.log(p), x, z, t)))
     for x in guess.x:
         law = functools.partial(oracles.chain_conditional, *oracles.chain_paths(ALPHAS, x, MASK), states=4)
         bound = 0
@@ -186,7 +186,7 @@ IMPOSSIBLE = [
     ("marginal", [0, 1], [5, 2], "from 0 to 4"),
     ("marginal", [MASK, 1], [2, 2], "token ids"),
 ]
-compiled = functools.cache(lambda method: jit(getattr(CHAIN, method)))
+compiled = functools.cache(lambda method: jax.jit(getattr(CHAIN, method)))
 
 
 @pytest.mark.parametrize("call", IMPOSSIBLE, ids=str)

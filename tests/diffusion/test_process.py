@@ -13,7 +13,7 @@ from scipy import optimize, special
 from jsedd.diffusion import Absorb, RateMatrix, Toward, Uniform
 from jsedd.diffusion.process import entropy_divergence, squared_divergence
 from tests.diffusion import oracles
-from tests.diffusion.cases import TABLE, UNLIKELY, VOCAB, close, every_case, jit, run, seeded
+from tests.diffusion.cases import TABLE, UNLIKELY, VOCAB, close, every_case, run, seeded
 
 NOISES = np.array([1e-4, 0.03, 0.7, 3.0, 20.0])
 
@@ -71,7 +71,7 @@ def test_draws_match_the_kernel(case):
 
 @every_case
 def test_posterior_is_bayes_rule(case):
-    posterior = jit(lambda s, t: case.process.posterior(*map(jnp.array, pairs(VOCAB, len(case.rates))), s, t))
+    posterior = jax.jit(lambda s, t: case.process.posterior(*map(jnp.array, pairs(VOCAB, len(case.rates))), s, t))
     for s, t in [(0.0, 0.01), (0.0, 20.0), (0.2, 0.9), (0.5, 0.501), (3.0, 20.0)]:
         close(posterior(s, t), oracles.posterior(case.rates, s, t)[:VOCAB])
 
@@ -105,7 +105,7 @@ def token_losses(process, model, log_score, noise):
 
 @every_case
 def test_score_entropy_is_the_sum_over_neighbours(case):
-    guess, losses = case.guess(denoises=False), jit(token_losses, static_argnums=(0, 1))
+    guess, losses = case.guess(denoises=False), jax.jit(token_losses, static_argnums=(0, 1))
     for noise in NOISES:
         possible = guess.forward(noise) > 0
         actual = np.asarray(losses(case.process, guess, np.log(guess.score(noise)), noise))
@@ -117,7 +117,7 @@ def denoising_form(case):
     """The expected loss at σ̄ = 0.7 of a table of log-scores, and its gradient."""
     truth = case.truth()
     joint = (TABLE.reshape(-1, 1) * truth.forward(0.7))[..., None]
-    return jit(jax.value_and_grad(lambda table: (joint * token_losses(case.process, truth, table, 0.7)).sum()))
+    return jax.jit(jax.value_and_grad(lambda table: (joint * token_losses(case.process, truth, table, 0.7)).sum()))
 
 
 @every_case
@@ -149,7 +149,7 @@ def test_a_trained_table_converges_to_the_true_ratios(case):
 
 @every_case
 def test_prior_term_is_the_divergence_from_the_base(case):
-    prior = jit(lambda noise: case.process.prior_divergence(jnp.arange(VOCAB), noise))
+    prior = jax.jit(lambda noise: case.process.prior_divergence(jnp.arange(VOCAB), noise))
     for noise in NOISES:
         kernel, base = oracles.kernel(case.rates, noise), oracles.base(case.rates, VOCAB, noise)
         close(prior(noise), special.rel_entr(kernel.T[:VOCAB], base).sum(-1), 1e-6)
@@ -167,7 +167,7 @@ def sized(kind, n):
         "matrix": lambda: (RateMatrix(jumps - np.diag(jumps.sum(0))), jumps - np.diag(jumps.sum(0))),
     }[kind]()
 
-    @jit
+    @jax.jit
     def forms(log_score, s, t):
         x, z = map(jnp.array, pairs(n, len(rates)))
         return process.transition(x, t)[:, 0], process.posterior(x, z, s, t), process.score_entropy(log_score, x, z, t)

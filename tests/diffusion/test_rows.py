@@ -23,7 +23,7 @@ from jsedd.diffusion import (
     total_loss,
 )
 from jsedd.diffusion.losses import sequence_losses
-from tests.diffusion.cases import GPT2_VOCAB, jit, run
+from tests.diffusion.cases import GPT2_VOCAB, run
 
 WIDTH = 4
 OBJECTIVES = {
@@ -58,7 +58,7 @@ def network(parameters, shards=1):
 def both_ways(name, shards):
     objective = OBJECTIVES[name]
 
-    @jit
+    @jax.jit
     def compute(parameters, x, scored):
         corrupted = corrupt_batch(jax.random.key(0), jnp.array([0.4, 0.9, 0.7, 1.0]), objective, x, scored)
 
@@ -101,7 +101,7 @@ def test_the_fused_gradient_never_holds_all_the_logits():
         corrupted = corrupt_batch(jax.random.key(0), jnp.linspace(0, 1, len(x)), objective, x)
         return total_loss(objective, network(parameters), x, corrupted)
 
-    step = jit(jax.grad(loss)).lower(parameters(objective), jax.ShapeDtypeStruct(shape, jnp.int32)).compile()
+    step = jax.jit(jax.grad(loss)).lower(parameters(objective), jax.ShapeDtypeStruct(shape, jnp.int32)).compile()
     assert step.memory_analysis().temp_size_in_bytes < 4 * np.prod(shape) * GPT2_VOCAB / 4
 
 

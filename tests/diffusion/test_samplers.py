@@ -38,7 +38,6 @@ from tests.diffusion.cases import (
     UNLIKELY,
     VOCAB,
     every_case,
-    jit,
     network,
     run,
     true_weights,
@@ -55,7 +54,7 @@ def compiled(sampler):
         state = sampler.finish(network(weights), sampler.start(jax.random.key(0), prompt, free, steps))
         return state.tokens, state.network_calls
 
-    return jit(loop)
+    return jax.jit(loop)
 
 
 def arrays(prompt, batch=BATCH):
@@ -152,7 +151,7 @@ def test_any_step_count_at_temperature_zero_leaves_no_mask_and_keeps_the_prompt(
     rows, prompt = rng.normal(size=(1, length, VOCAB + 1)), rng.integers(VOCAB, size=(16, length))
     free = rng.random(prompt.shape) < np.linspace(0, 1, 16)[:, None]
     sampler = make_sampler(name, ABSORB.diffusion(denoises=False), Draw(temperature=0))
-    fill = jit(lambda steps: sample(jax.random.key(0), sampler, lambda *_: rows.repeat(16, 0), prompt, free, steps))
+    fill = jax.jit(lambda steps: sample(jax.random.key(0), sampler, lambda *_: rows.repeat(16, 0), prompt, free, steps))
     for steps in [1, 4, length, 40]:
         np.testing.assert_array_equal(fill(steps), np.where(free, rows[..., :VOCAB].argmax(-1), prompt))
 
@@ -166,7 +165,7 @@ def test_one_token_and_one_position(process, name):
 
 def test_a_sequence_depends_on_its_own_key_alone():
     sampler, weights = make_sampler("ancestral", ABSORB.diffusion(denoises=True)), ABSORB.guess(True).weights
-    fill = jit(jax.vmap(lambda keys: sample(keys, sampler, network(weights), *arrays(FREE, 32), 4)))
+    fill = jax.jit(jax.vmap(lambda keys: sample(keys, sampler, network(weights), *arrays(FREE, 32), 4)))
     order = np.random.default_rng(0).permutation(32)
     tokens, shuffled = np.asarray(fill(jax.random.split(jax.random.key(0), 32)[np.array([np.arange(32), order])]))
     np.testing.assert_array_equal(tokens[order], shuffled)

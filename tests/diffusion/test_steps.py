@@ -18,7 +18,6 @@ from tests.diffusion.cases import (
     both_outputs,
     close,
     every_case,
-    jit,
     run,
 )
 
@@ -30,7 +29,7 @@ every_rule = pytest.mark.parametrize("name", RULES)
 @both_outputs
 def test_steps_follow_their_formulas(case, denoises):
     guess, diffusion = case.guess(denoises), case.diffusion(denoises)
-    steps = jit(lambda *inputs: {name: rule(diffusion, *inputs) for name, rule in RULES.items()})
+    steps = jax.jit(lambda *inputs: {name: rule(diffusion, *inputs) for name, rule in RULES.items()})
     movable = guess.jumps.any(-1)
     for t, s in [(0.8, 0.5), (0.3, 0.29)]:
         for name, step in jax.device_get(steps(guess.rows(guess.total_noise(t)), guess.z, t, s)).items():
@@ -40,7 +39,7 @@ def test_steps_follow_their_formulas(case, denoises):
 @functools.cache
 def with_true_scores(case, name):
     """(t, s) -> jsedd's step for every z, given the oracle's scores."""
-    truth, step = case.truth(), jit(functools.partial(RULES[name], Diffusion(case.process, case.schedule)))
+    truth, step = case.truth(), jax.jit(functools.partial(RULES[name], Diffusion(case.process, case.schedule)))
     return functools.cache(lambda t, s: np.asarray(step(np.log(truth.score(truth.total_noise(t))), truth.z, t, s)))
 
 
@@ -77,7 +76,7 @@ def test_clamping_gives_the_conditional_for_absorb(name):
     table = np.random.default_rng(0).dirichlet(np.full(8, 0.4)).reshape(2, 2, 2)
     case = replace(ABSORB, process=replace(ABSORB.process, vocab_size=2), rates=oracles.resampling([0, 0, 1]))
     truth, prompt = case.truth(table), [None, 1, None]
-    step = jit(functools.partial(RULES[name], Diffusion(case.process, case.schedule)))
+    step = jax.jit(functools.partial(RULES[name], Diffusion(case.process, case.schedule)))
 
     def error(steps):
         def rule(t, s):
@@ -96,7 +95,7 @@ def test_clamping_does_not_give_the_conditional_for_uniform():
 @pytest.mark.parametrize("name", ["uniform", "toward", "matrix"])
 def test_long_tweedie_steps_stay_distributions(name):
     case, rng = replace(CASES[name], schedule=Geometric()), np.random.default_rng(0)
-    truth, step = case.truth(), jit(functools.partial(tweedie, Diffusion(case.process, case.schedule)))
+    truth, step = case.truth(), jax.jit(functools.partial(tweedie, Diffusion(case.process, case.schedule)))
     # True scores as a float32 network can give them: right, but for their last digit.
     log_score = np.log(truth.score(20.0)) * (1 + rng.normal(0, 1e-7, (500, *truth.here.shape)))
     z = np.broadcast_to(truth.z, log_score.shape[:-1])

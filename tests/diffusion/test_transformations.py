@@ -15,7 +15,7 @@ from jsedd.diffusion import (
     token_losses,
     total_loss,
 )
-from tests.diffusion.cases import ABSORB, UNIFORM, VOCAB, close, every_case, jit, network, run
+from tests.diffusion.cases import ABSORB, UNIFORM, VOCAB, close, every_case, network, run
 
 X = np.array([[0, 1], [2, 2], [1, 0], [2, 1]])
 
@@ -45,7 +45,7 @@ def chain(key):
     "function", [train, chain, *(pytest.param(slow, marks=pytest.mark.slow) for slow in [evaluate, generate])]
 )
 def test_jit_vmap_and_pmap_agree(function):
-    keys, one = jax.random.split(jax.random.key(0), 2), jit(function)
+    keys, one = jax.random.split(jax.random.key(0), 2), jax.jit(function)
     expected = jax.tree.map(lambda *leaves: np.array(leaves), *(jax.device_get(one(key)) for key in keys))
     assert (jax.tree.leaves(expected)[0][0] != jax.tree.leaves(expected)[0][1]).any()
     jax.tree.map(close, run(jax.vmap(function), keys), expected)
