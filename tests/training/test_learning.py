@@ -91,7 +91,7 @@ def test_text_from_a_markov_chain(run, tmp_path, kernel):
         tmp_path / "run",
         "--data",
         tmp_path / "chain.txt",
-        **{"train.steps": 1000, "diffusion.kernel": kernel},
+        **{"train.steps": 300, "diffusion.kernel": kernel},
     )
     ratio = rows(tmp_path / "run")[-1]["valid_nats_per_token"] / -(steps * np.log(steps)).sum()
     print(f"bound / entropy rate = {ratio:.4f}")
