@@ -43,7 +43,7 @@ def test_a_variant_chooses_a_sweep_s_rows(refused):
 )
 def test_a_smoke_variant_trains_evaluates_and_samples(shared, tmp_path, spawn, config):
     def run(*arguments):
-        return spawn.one(*arguments, optimised=True).result()  # Or a large vocabulary takes minutes.
+        return spawn.one(*arguments).result()
 
     source = shared / "data" / DATA[config.partition(":")[0]]
     lines = source.read_text()[:300_000].splitlines(keepends=True)
