@@ -10,7 +10,15 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-PATIENCE = 600
+PATIENCE = 1200
+
+
+def confine_to_this_worker_s_core(process):
+    """Where every core has a test to run, a second thread only spins and slows its neighbour."""
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0))
+    if hasattr(os, "sched_setaffinity") and workers >= len(cores := sorted(os.sched_getaffinity(0))):
+        worker = int(os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw"))
+        os.sched_setaffinity(process.pid, [cores[worker % len(cores)]])
 
 
 @dataclass
@@ -59,6 +67,8 @@ class Spawner(contextlib.ExitStack):
             process = subprocess.Popen(list(map(str, command)), env=variables, stdout=stdout, stderr=stderr)
         self.callback(process.wait)
         self.callback(process.kill)
+        if optimised:
+            confine_to_this_worker_s_core(process)
         return Host(process, out, err)
 
     def two(self, *arguments):
